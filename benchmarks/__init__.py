@@ -1,0 +1,1 @@
+"""protoclust beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,95 @@
+"""The data that the benchmarks run on."""
+
+import gzip
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from benchmarks.harness import Missing
+
+FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
+
+
+def reference_file(name: str) -> Path:
+    """A file of the public reference data, which is not part of the project."""
+    folder = os.environ.get("PROTOCLUST_DATA", Path(__file__).parents[2] / "shared" / "data")
+    if not (path := Path(folder, name)).exists():
+        raise Missing(f"{name}: point PROTOCLUST_DATA at the reference data")
+    return path
+
+
+def pixels() -> np.ndarray:
+    from skimage import data
+
+    return data.hubble_deep_field().reshape(-1, 3).astype(np.float32) / 255
+
+
+def plane() -> np.ndarray:
+    return np.random.default_rng(0).uniform(size=(1_000_000, 2))
+
+
+def blobs(n_rows: int = 500_000, n_features: int = 16, n_blobs: int = 100) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    centres = rng.normal(scale=2, size=(n_blobs, n_features))
+    return centres[rng.integers(n_blobs, size=n_rows)] + rng.normal(size=(n_rows, n_features))
+
+
+def noise() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((200_000, 32), np.float32)
+
+
+def patches() -> np.ndarray:
+    from skimage import data
+
+    images = np.stack([data.camera(), data.brick(), data.grass(), data.gravel()])
+    windows = np.lib.stride_tricks.sliding_window_view(images, (8, 8), axis=(1, 2))
+    places = np.random.default_rng(0).integers(windows.shape[:3], size=(200_000, 3))
+    return windows[tuple(places.T)].reshape(-1, 64).astype(np.float32) / 255
+
+
+def fashion() -> np.ndarray:
+    if not FASHION.exists():
+        raise Missing("install Debian's dataset-fashion-mnist")
+    images = np.frombuffer(gzip.decompress(FASHION.read_bytes()), np.uint8, offset=16)
+    return images.reshape(-1, 784).astype(np.float32) / 255
+
+
+def tokens() -> np.ndarray:
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    try:
+        path = hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    except OSError as error:
+        raise Missing(f"the embeddings did not download: {error}") from error
+    return load_file(path)["embeddings.word_embeddings.weight"]
+
+
+def tf_idf() -> Any:
+    """50,000 made-up documents: Zipf's law over 30,000 words, with half from one of 200 topics."""
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng, n_documents, n_words = np.random.default_rng(0), 50_000, 30_000
+    documents = np.repeat(np.arange(n_documents), rng.integers(40, 200, n_documents))
+    ranks = (n_words ** rng.uniform(size=len(documents))).astype(int) - 1
+    shifts = rng.integers(n_words, size=200)[rng.integers(200, size=n_documents)]
+    words = (ranks + shifts[documents] * rng.integers(2, size=len(documents))) % n_words
+    counts = sparse.csr_matrix((np.ones(len(words)), (documents, words)), (n_documents, n_words))
+    return TfidfTransformer().fit_transform(counts)
+
+
+# Each with its number of clusters.
+WORKLOADS: dict[str, tuple[Callable[[], Any], int]] = {
+    "pixels": (pixels, 64),
+    "plane": (plane, 256),
+    "blobs": (blobs, 100),
+    "noise": (noise, 64),
+    "patches": (patches, 256),
+    "fashion-10": (fashion, 10),
+    "fashion-256": (fashion, 256),
+    "tokens": (tokens, 1024),
+}

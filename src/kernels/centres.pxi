@@ -1,0 +1,81 @@
+# Centres, held as doubles that the model's own float type can store.
+
+@cython.final
+cdef class Centres(Owner):
+    """Room for `count` centres of `rows`, stored as the rows' type unless loaded from an array."""
+
+    cdef readonly Py_ssize_t count, n_features
+    cdef Py_ssize_t stride
+    cdef bint single, keeps_norms
+    cdef double* values
+    cdef double* norms
+    cdef double* shifts  # squared distance that each has just moved
+    cdef char* moved  # whether each has just changed, even by less than a shift can hold
+
+    def __init__(self, Rows rows not None, Py_ssize_t count):
+        self.count, self.n_features = count, rows.n_features
+        self.single, self.keeps_norms = rows.single, rows.sparse
+        self.stride = round_up(self.n_features, DOUBLE_LANES)
+        self.values = <double*> self.take(count * self.stride, sizeof(double))
+        self.norms = <double*> self.take(2 * count, sizeof(double))
+        self.shifts = <double*> self.take(count, sizeof(double))
+        self.moved = <char*> self.take(count, 1)
+
+    def load(self, cnp.ndarray array not None):
+        """Copy in an array of centres, and return self."""
+        cdef DenseRows source = DenseRows(array)
+        cdef Py_ssize_t centre
+        if (source.n_rows, source.n_features) != (self.count, self.n_features):
+            raise ValueError(f"Expected centres of shape {(self.count, self.n_features)}.")
+        for centre in range(self.count):
+            self.place(centre, source, centre)
+        return self
+
+    def to_array(self):
+        array = np.empty((self.count, self.n_features))
+        cdef double* values = <double*> cnp.PyArray_DATA(array)
+        cdef Py_ssize_t centre, width = self.n_features
+        for centre in range(self.count):
+            memcpy(values + centre * width, self.at(centre), width * sizeof(double))
+        return array.astype(np.float32) if self.single else array
+
+    cdef inline double* at(self, Py_ssize_t centre) noexcept nogil:
+        return self.values + centre * self.stride
+
+    cdef inline Point point(self, Py_ssize_t centre) noexcept nogil:
+        return Point(self.at(centre), self.norms + 2 * centre)
+
+    cdef void place(self, Py_ssize_t centre, Rows rows, Py_ssize_t row) noexcept nogil:
+        """Put a centre on a row, with no record of where it was."""
+        rows.read(row, self.at(centre))
+        self.mark(centre, INFINITY)
+
+    cdef void move(self, Py_ssize_t centre, double* target) noexcept nogil:
+        """Round `target` to the stored type and put the centre there."""
+        cdef double* values = self.at(centre)
+        cdef Py_ssize_t feature, n_features = self.n_features
+        cdef int differs = False
+        if self.single:
+            for feature in range(n_features):
+                target[feature] = <float> target[feature]
+        for feature in range(n_features):
+            differs |= target[feature] != values[feature]
+        if differs:
+            self.shifts[centre] = squared_distance(target, values, n_features)
+            memcpy(values, target, n_features * sizeof(double))
+            self.mark(centre, self.shifts[centre])
+
+    cdef inline void mark(self, Py_ssize_t centre, double shift) noexcept nogil:
+        self.moved[centre], self.shifts[centre] = True, shift
+        if self.keeps_norms:
+            squared_norm(self.at(centre), self.n_features, self.norms + 2 * centre)
+
+    cdef void forget_moves(self) noexcept nogil:
+        memset(self.moved, 0, self.count)
+        memset(self.shifts, 0, self.count * sizeof(double))
+
+    cdef double magnitude(self) noexcept nogil:
+        """The largest absolute value, or infinity if one is not finite."""
+        cdef Survey survey = Survey(Span(0, 0), Span(0, 0), True, 0, 0, 0)
+        scan(<const double*> self.values, self.count * self.stride, &survey)
+        return survey.values.largest if survey.finite else INFINITY

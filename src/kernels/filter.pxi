@@ -1,0 +1,186 @@
+# Fast float32 distances with a proven error, which rule out all but the nearest centre.
+#
+# In the frame, let X and C be the squared norms of a row and a centre, D their true squared
+# distance and t the number of products in a dot product. Rounding the coordinates, both norms and
+# the dot product puts X + C - 2 x.c off by at most rho (X + C), where rho = (2.125 t + 16) / 2**24
+# is at most 1/16, plus less than TINY from underflow. So
+#
+#     floor = [(1 - rho) C - 2 x.c] + [(1 - rho) X - TINY]  <=  D,
+#
+# and, as C <= 2 X + 2 D,
+#
+#     ceiling = (floor + 6.5 rho X + 3 TINY) / (1 - 4.5 rho)  >=  D.
+#
+# The first bracket is the score, and the second the row's base. The halves of rho are slack, for
+# these very operations and for the rounding of the float64 definition.
+
+cdef float TINY = 2.0**-100
+cdef float HUGE = 2.0**120  # Squared norms below this cannot overflow a score.
+cdef float ROUND_DOWN = 1 - 2.0**-21, ROUND_UP = 1 + 2.0**-21
+
+
+cdef struct Margin:
+    float keep, spread, stretch
+
+
+cdef inline Floats base_of(Margin margin, Floats norms) noexcept nogil:
+    return norms * splat(margin.keep) - splat(TINY)
+
+
+cdef inline Floats ceiling_of(Margin margin, Floats floors, Floats norms) noexcept nogil:
+    """Infinite for rows too far out for their scores to mean anything."""
+    cdef Floats ceilings = (floors + norms * splat(margin.spread) + splat(<float> (3 * TINY)))
+    ceilings = ceilings * splat(margin.stretch)
+    return where_below(norms, splat(HUGE), ceilings, splat(<float> INFINITY))
+
+
+cdef inline Floats root_below(Floats squares) noexcept nogil:
+    return square_root(maximum(squares, splat(<float> 0))) * splat(ROUND_DOWN)
+
+
+cdef inline Floats root_above(Floats squares) noexcept nogil:
+    return square_root(squares) * splat(ROUND_UP)
+
+
+@cython.final
+cdef class Filter(Owner):
+    """Centres packed for the tile. A centre's place in the panels is its slot."""
+
+    cdef Rows rows
+    cdef Centres centres
+    cdef Team team
+    cdef Frame frame
+    cdef Margin margin
+    cdef bint usable  # False if the error bound does not hold, so that nothing can be ruled out
+    cdef bint keeps_points
+    cdef Py_ssize_t n_panels, stride
+    cdef int32_t* centre_in  # by slot
+    cdef int32_t* slot_of
+    cdef float* panels  # of -2 c
+    cdef float* biases  # (1 - rho) C by slot; infinite in spare slots
+    cdef float* points  # -2 c by slot if `keeps_points`, else one panel's worth a worker
+    cdef Blocks blocks
+
+    def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
+        if rows.n_features != centres.n_features or rows.sparse != centres.keeps_norms:
+            raise ValueError("The centres were made for other rows.")
+        self.rows, self.centres, self.team = rows, centres, team
+
+    cdef int prepare(self, double magnitude, bint keeps_points) except -1 nogil:
+        """Choose the frame for centres whose values will stay within `magnitude`."""
+        cdef Py_ssize_t slot, n_features = self.rows.n_features, count = self.centres.count
+        cdef double rho = ldexp(2.125 * self.rows.n_terms + 16, -24)
+        cdef int exponent
+        self.margin = Margin(1 - rho, 6.5 * rho, 1 / (1 - 4.5 * rho))
+        self.stride = round_up(n_features, FLOAT_LANES)
+        self.frame.origin = <float*> self.take(self.stride, sizeof(float))
+        self.rows.find_origin(self.frame.origin)
+        frexp(magnitude * sqrt(n_features), &exponent)  # Norms reach 2**50 at the most.
+        self.frame.scale = ldexp(1, clamp(49 - exponent, -120, 120))
+
+        self.keeps_points = keeps_points
+        self.n_panels = ceil_div(count, PANEL)
+        self.blocks = share(self.team, self.n_panels, 32 * PANEL * self.stride)
+        self.centre_in = <int32_t*> self.take(self.n_panels * PANEL, sizeof(int32_t))
+        self.slot_of = <int32_t*> self.take(count, sizeof(int32_t))
+        self.panels = <float*> self.take(self.n_panels * PANEL * n_features, sizeof(float))
+        self.biases = <float*> self.take(self.n_panels * PANEL, sizeof(float))
+        self.points = <float*> self.take(
+            (self.n_panels if keeps_points else self.team.size) * PANEL * self.stride, sizeof(float)
+        )
+        for slot in range(count):
+            self.centre_in[slot] = self.slot_of[slot] = slot
+        return 0
+
+    cdef int group(self, Py_ssize_t width) except -1 nogil:
+        """Give nearby centres the same run of `width` slots."""
+        cdef Py_ssize_t slot, count = self.centres.count
+        cdef Ranked* order = <Ranked*> self.take(count, sizeof(Ranked))
+        cdef double* axis = <double*> self.take(self.centres.stride, sizeof(double))
+        for slot in range(count):
+            order[slot].index = slot
+        order_in_groups(self.centres, order, count, width, axis)
+        for slot in range(count):
+            self.centre_in[slot] = order[slot].index
+            self.slot_of[order[slot].index] = slot
+        return 0
+
+    cdef int pack(self) except -1 nogil:
+        """Bring the panels up to date with the centres that have moved."""
+        cdef Py_ssize_t slot
+        self.team.run(<Task> self.pack_panels, <void*> self, self.blocks.count)
+        self.usable = self.margin.keep >= 15.0 / 16
+        for slot in range(self.centres.count):
+            self.usable &= self.biases[slot] < HUGE
+        return 0
+
+    cdef void pack_panels(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t panel, slot
+        for panel in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            for slot in range(panel * PANEL, panel * PANEL + self.panel_size(panel)):
+                if self.centres.moved[self.centre_in[slot]]:
+                    self.fill_panel(panel, panel if self.keeps_points else worker)
+                    break
+
+    cdef void fill_panel(self, Py_ssize_t panel, Py_ssize_t room) noexcept nogil:
+        cdef Frame frame = Frame(self.frame.origin, -2 * self.frame.scale)
+        cdef float* points = self.points + room * PANEL * self.stride
+        cdef float* point
+        cdef const double* values
+        cdef Py_ssize_t slot
+        for slot in range(panel * PANEL, (panel + 1) * PANEL):
+            point = points + slot % PANEL * self.stride
+            if slot < self.centres.count:
+                values = self.centres.at(self.centre_in[slot])
+                stage_point(frame, values, self.rows.n_features, point, values)
+                self.biases[slot] = wide_norm(point, self.stride) / 4 * self.margin.keep
+            else:
+                memset(point, 0, self.stride * sizeof(float))
+                self.biases[slot] = INFINITY
+        pack_panel(self.panel(panel), points, self.stride, self.rows.n_features)
+
+    cdef inline float* panel(self, Py_ssize_t panel) noexcept nogil:
+        return self.panels + panel * PANEL * self.rows.n_features
+
+    cdef inline Py_ssize_t panel_size(self, Py_ssize_t panel) noexcept nogil:
+        return min(PANEL, self.centres.count - panel * PANEL)
+
+    cdef inline void score(
+        self, const Batch* batch, const int32_t* members, Py_ssize_t count, Py_ssize_t panel,
+        float* scores,
+    ) noexcept nogil:
+        self.rows.score(
+            self.frame, batch, members, count, self.panel(panel), self.biases + panel * PANEL,
+            self.panel_size(panel), scores,
+        )
+
+    cdef inline float shift_of(self, Py_ssize_t centre) noexcept nogil:
+        """At least how far the centre has just moved, in the frame."""
+        if not self.centres.moved[centre]:
+            return 0
+        return <float> (sqrt(self.centres.shifts[centre]) * self.frame.scale) * ROUND_UP + TINY
+
+    cdef int make_batch(self, Batch* batch, Py_ssize_t capacity) except -1 nogil:
+        capacity = round_up(capacity, PANEL) + PANEL
+        batch.offsets = <int32_t*> self.take(capacity, sizeof(int32_t))
+        batch.points = <float*> self.take(capacity * self.rows.stride, sizeof(float))
+        batch.norms = <float*> self.take(capacity, sizeof(float))
+        return 0
+
+
+cdef inline double wide_norm(const float* point, Py_ssize_t size) noexcept nogil:
+    """The squared norm in double precision: a centre has more terms than a sparse row."""
+    cdef Doubles values, squares = splat(0.0)
+    cdef Py_ssize_t chunk
+    for chunk in range(size // DOUBLE_LANES):
+        values = load_wide(point + chunk * DOUBLE_LANES)
+        squares = multiply_add(values, values, squares)
+    return lane_sum(squares)
+
+
+cdef inline void across_rows(Floats* square, const float* scores, Py_ssize_t half) noexcept nogil:
+    """Turn half of FLOAT_LANES rows' scores into one vector for each centre."""
+    cdef Py_ssize_t lane
+    for lane in range(FLOAT_LANES):
+        square[lane] = load(scores + lane * PANEL + half * FLOAT_LANES)
+    transpose(square)

@@ -1,0 +1,99 @@
+# Exact sums in plain doubles.
+#
+# Each value is split into parts that lie on fixed grids, coarse to fine, and each grid has its
+# own sum. The grids leave enough spare bits that no sum ever rounds, so neither the order of the
+# terms nor a term that comes and goes leaves a trace.
+
+cdef enum:
+    MOST_LEVELS = 256  # spans every double, for up to 2**42 terms
+
+ctypedef fused Summand:
+    double
+    Doubles
+
+
+cdef struct Span:  # A set of values: none is larger than `largest`, each a multiple of 2**finest.
+    double largest
+    int finest
+
+
+cdef struct Grid:
+    Py_ssize_t n_levels
+    double rounders[MOST_LEVELS]  # Adding and subtracting one rounds to its level's grid.
+
+
+cdef inline Span join(Span a, Span b) noexcept nogil:
+    return Span(max(a.largest, b.largest), min(a.finest, b.finest))
+
+
+cdef void fit_grid(Grid* grid, Span span, double n_terms) noexcept nogil:
+    cdef int spare = ilogb(n_terms) + 2, exponent
+    frexp(span.largest, &exponent)
+    exponent += spare - 53
+    grid.n_levels = 1
+    while exponent > max(span.finest, -1074):
+        grid.rounders[grid.n_levels - 1] = ldexp(1.5, exponent + 52)
+        grid.n_levels += 1
+        exponent += spare - 53
+
+
+cdef inline void transfer(
+    const Grid* grid, Summand value, double* gains, double* loses, Py_ssize_t level_step
+) noexcept nogil:
+    """Add `value` to one sum and, unless that is NULL, take it from another."""
+    cdef Summand part, rounder
+    cdef Py_ssize_t level, at
+    for level in range(grid.n_levels):
+        part = value
+        if level < grid.n_levels - 1:
+            if Summand is double:
+                rounder = grid.rounders[level]
+            else:
+                rounder = splat(<double> grid.rounders[level])
+            part = (value + rounder) - rounder
+            value = value - part
+        at = level * level_step
+        if Summand is double:
+            gains[at] += part
+            if loses:
+                loses[at] -= part
+        else:
+            store(gains + at, load(gains + at) + part)
+            if loses:
+                store(loses + at, load(loses + at) - part)
+
+
+cdef inline void add_compensated(Summand* high, Summand* low, Summand term) noexcept nogil:
+    """Add to a sum of twice the precision, held as `high + low` (Knuth's two-sum)."""
+    cdef Summand total = high[0] + term
+    cdef Summand taken = total - high[0]
+    low[0] = low[0] + ((high[0] - (total - taken)) + (term - taken))
+    high[0] = total
+
+
+cdef struct Move:  # One row's passage from one cluster's sums to another's
+    const Grid* grid
+    double* gains
+    double* loses  # NULL if the row had no cluster
+    Py_ssize_t level_step
+    double weight
+    bint rounds  # whether weight * value can round
+
+
+cdef inline void move_values(const Move* move, Doubles values, Py_ssize_t feature) noexcept nogil:
+    cdef double* loses = move.loses + feature if move.loses else NULL
+    cdef Doubles weight = splat(<double> move.weight)
+    cdef Doubles product = values * weight
+    transfer(move.grid, product, move.gains + feature, loses, move.level_step)
+    if move.rounds:
+        product = fused_multiply_add(values, weight, splat(0.0) - product)
+        transfer(move.grid, product, move.gains + feature, loses, move.level_step)
+
+
+cdef inline void move_value(const Move* move, double value, Py_ssize_t feature) noexcept nogil:
+    cdef double* loses = move.loses + feature if move.loses else NULL
+    cdef double product = value * move.weight
+    transfer(move.grid, product, move.gains + feature, loses, move.level_step)
+    if move.rounds:
+        product = fma(value, move.weight, -product)
+        transfer(move.grid, product, move.gains + feature, loses, move.level_step)

@@ -1,0 +1,13 @@
+# Random numbers addressed by seed and counter, so that no draw depends on who makes it, or when.
+
+cdef inline uint64_t scramble(uint64_t bits) noexcept nogil:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
+    return bits ^ (bits >> 31)
+
+
+cdef inline double uniform(uint64_t seed, uint64_t counter) noexcept nogil:
+    """A number in [0, 1)."""
+    cdef uint64_t bits = scramble(scramble(seed) + (counter + 1) * 0x9E3779B97F4A7C15ULL)
+    return <int64_t> (bits >> 11) * (1.0 / 9007199254740992.0)

@@ -1,0 +1,73 @@
+# What the kernels need of a set of rows, however it is stored.
+
+cdef struct Frame:  # The fast distances see a point as (point - origin) * scale, in float32.
+    float* origin  # padded to whole vectors
+    float scale
+
+
+cdef struct Batch:  # Some rows, made ready for the tile
+    Py_ssize_t count
+    Py_ssize_t first  # the row that `offsets` count from
+    int32_t* offsets
+    float* points  # in the frame, each padded to whole vectors
+    float* norms  # squared
+
+
+cdef struct Point:  # A centre, as the exact distance reads it
+    const double* values  # padded with zeros to whole vectors
+    const double* norm  # squared, as high and low part; kept for sparse rows only
+
+
+cdef class Rows(Owner):
+    """Rows of float32 or float64 values, with optional weights. Never written to."""
+
+    cdef readonly Py_ssize_t n_rows, n_features
+    cdef readonly bint single, sparse
+    cdef Py_ssize_t n_terms  # the most values that a row stores
+    cdef Py_ssize_t stride  # floats that a row takes in a batch
+    cdef const void* values
+    cdef Py_ssize_t n_values
+    cdef const double* weights  # NULL if all are 1
+    cdef tuple sources
+
+    cdef int hold(self, cnp.ndarray values, cnp.ndarray weights) except -1:
+        self.single = is_single(values)
+        self.values = real_contents(values, self.n_values)
+        if weights is not None:
+            self.weights = <double*> contents(weights, cnp.NPY_FLOAT64, self.n_rows)
+        return 0
+
+    @cython.final
+    cdef inline double weight(self, Py_ssize_t row) noexcept nogil:
+        return self.weights[row] if self.weights else 1.0
+
+    @cython.final
+    cdef inline double value(self, Py_ssize_t index) noexcept nogil:
+        return (<float*> self.values)[index] if self.single else (<double*> self.values)[index]
+
+    cdef void read(self, Py_ssize_t row, double* values) noexcept nogil:
+        """Write the row's `n_features` values."""
+
+    cdef bint same(self, Py_ssize_t row, Py_ssize_t other) noexcept nogil:
+        """Whether two rows have equal values."""
+
+    cdef double distance(self, Py_ssize_t row, Point centre) noexcept nogil:
+        """The squared distance that defines which centre is nearest."""
+
+    cdef void move(self, Py_ssize_t row, const Move* move) noexcept nogil:
+        """Carry the row's values between two clusters' sums."""
+
+    cdef void find_origin(self, float* origin) noexcept nogil:
+        """Overwrite zeros with a point amid the rows, if they can be shifted by it."""
+
+    cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
+        """Fill in the batch's points and norms."""
+
+    cdef void score(
+        self, Frame frame, const Batch* batch, const int32_t* members, Py_ssize_t count,
+        const float* panel, const float* biases, Py_ssize_t n_centres, float* scores,
+    ) noexcept nogil:
+        """Write bias + dot product, PANEL to a row, for some of a batch against a panel.
+
+        Only the first `n_centres` columns count, and up to TILE_ROWS - 1 more rows are written.
+        """

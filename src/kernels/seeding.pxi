@@ -1,0 +1,238 @@
+# Greedy k-means++: each new centre is the best of a few rows drawn by squared distance.
+#
+# One pass over the rows scores a pool of candidates that serves several steps. A candidate drawn
+# from outdated distances is kept with probability (distance now) / (distance then), which makes it
+# a draw from the current ones.
+
+cdef enum:
+    SEEDING_BLOCK = 2048  # rows a task; fixed, so that sums do not depend on the team
+    DRAW_BLOCK = 64
+    DRAW_VECTORS = DRAW_BLOCK // FLOAT_LANES
+    SEEDING_BATCH = 4 * PANEL
+    MOST_TRIALS = 32
+
+
+@cython.final
+cdef class Seeder(Owner):
+    """Places `centres` on rows."""
+
+    cdef Rows rows
+    cdef Centres centres, pool
+    cdef Team team
+    cdef Filter filter
+    cdef Survey survey
+    cdef object report  # called with 1 as each centre is placed
+    cdef uint64_t seed, n_draws
+    cdef Blocks blocks
+    cdef Batch* batches  # by worker
+    cdef int32_t* members  # 0, 1, 2, ...
+    cdef Py_ssize_t padded  # rows, rounded up to whole draw blocks
+    cdef float* weights  # at most 1; zero in the padding
+    cdef float* nearest  # each row's squared distance to the centres so far, in the frame
+    cdef float* unsure  # by row: a floor below this says too little
+    cdef double* cumulative  # weight * nearest, summed to the end of each draw block
+    cdef float* floors  # by candidate and row
+    cdef Ranked* drawn  # by candidate: its row, and `nearest` there when it was drawn
+    cdef Py_ssize_t next_candidate, n_trials, n_entered, winner
+    cdef Py_ssize_t entered[MOST_TRIALS]
+    cdef double* gains  # by task and trial
+
+    def __init__(
+        self, Rows rows not None, Centres centres not None, Team team not None, Survey survey,
+        uint64_t seed, report=None,
+    ):
+        self.rows, self.centres, self.team, self.survey = rows, centres, team, survey
+        self.seed, self.report = seed, report
+        self.n_trials = min(2 + <Py_ssize_t> (1.5 * log(centres.count)), MOST_TRIALS)
+        self.pool = Centres(rows, 64 if centres.count > 64 else 16)
+        self.filter = Filter(rows, self.pool, team)
+
+    def place(self):
+        with nogil:
+            self.run()
+
+    cdef int run(self) except -1 nogil:
+        cdef Py_ssize_t centre
+        self.prepare()
+        for centre in range(self.centres.count):
+            self.enter_trials(self.n_trials if centre else 1)
+            self.choose_winner()
+            self.centres.place(centre, self.rows, self.drawn[self.winner].index)
+            if centre + 1 < self.centres.count:
+                self.team.run(<Task> self.adopt_winner, <void*> self, self.blocks.count)
+            if centre == 0:  # Drawn by weight alone, the rest of this pool is of no use.
+                self.next_candidate = self.pool.count
+            if self.report is not None:
+                with gil:
+                    self.report(1)
+        return 0
+
+    cdef int prepare(self) except -1 nogil:
+        cdef Py_ssize_t index, n_rows = self.rows.n_rows
+        self.padded = round_up(n_rows, DRAW_BLOCK)
+        self.blocks = cut(n_rows, SEEDING_BLOCK)
+        self.filter.prepare(self.survey.values.largest, False)
+        self.batches = <Batch*> self.take(self.team.size, sizeof(Batch))
+        for index in range(self.team.size):
+            self.filter.make_batch(self.batches + index, SEEDING_BATCH)
+        self.members = <int32_t*> self.take(SEEDING_BATCH, sizeof(int32_t))
+        for index in range(SEEDING_BATCH):
+            self.members[index] = index
+        self.weights = <float*> self.take(3 * self.padded, sizeof(float))
+        self.nearest, self.unsure = self.weights + self.padded, self.weights + 2 * self.padded
+        for index in range(n_rows):
+            self.weights[index] = self.rows.weight(index) / self.survey.weights.largest
+            self.nearest[index] = HUGE
+        self.cumulative = <double*> self.take(self.padded // DRAW_BLOCK, sizeof(double))
+        self.floors = <float*> self.take(self.pool.count * self.padded, sizeof(float))
+        self.drawn = <Ranked*> self.take(self.pool.count, sizeof(Ranked))
+        self.gains = <double*> self.take(self.blocks.count * MOST_TRIALS, sizeof(double))
+        self.next_candidate = self.pool.count
+        return 0
+
+    cdef inline double draw(self) noexcept nogil:
+        self.n_draws += 1
+        return uniform(self.seed, self.n_draws)
+
+    cdef int enter_trials(self, Py_ssize_t n_trials) except -1 nogil:
+        """List up to `n_trials` candidates, at least half as many, all from one pool."""
+        cdef Ranked candidate
+        self.n_entered = 0
+        while self.n_entered < n_trials:
+            if self.next_candidate == self.pool.count:
+                if 2 * self.n_entered > n_trials:
+                    break
+                self.refill_pool()
+                self.n_entered = self.next_candidate = 0
+            candidate = self.drawn[self.next_candidate]
+            if self.draw() * candidate.key <= self.nearest[candidate.index]:
+                self.entered[self.n_entered] = self.next_candidate
+                self.n_entered += 1
+            self.next_candidate += 1
+        return 0
+
+    cdef int refill_pool(self) except -1 nogil:
+        cdef Py_ssize_t candidate, row
+        cdef const float* costs = self.nearest
+        if self.accumulate(costs) == 0:  # Every row is a centre already: go by weight.
+            costs = self.weights
+            self.accumulate(costs)
+        for candidate in range(self.pool.count):
+            row = self.draw_row(costs)
+            self.drawn[candidate] = Ranked(self.nearest[row], row)
+            self.pool.place(candidate, self.rows, row)
+        self.filter.pack()
+        return self.team.run(<Task> self.score_pool, <void*> self, self.blocks.count)
+
+    cdef double accumulate(self, const float* costs) noexcept nogil:
+        cdef Py_ssize_t block, chunk, row
+        cdef Floats masses
+        cdef double total = 0
+        for block in range(self.padded // DRAW_BLOCK):
+            masses = splat(<float> 0)
+            for chunk in range(DRAW_VECTORS):
+                row = block * DRAW_BLOCK + chunk * FLOAT_LANES
+                masses = multiply_add(load(self.weights + row), load(costs + row), masses)
+            total += lane_sum(masses)
+            self.cumulative[block] = total
+        return total
+
+    cdef Py_ssize_t draw_row(self, const float* costs) noexcept nogil:
+        cdef Py_ssize_t middle, row, found, low = 0, high = self.padded // DRAW_BLOCK - 1
+        cdef double mass, target = self.draw() * self.cumulative[high]
+        while low < high:
+            middle = (low + high) // 2
+            if self.cumulative[middle] <= target:
+                low = middle + 1
+            else:
+                high = middle
+        target -= self.cumulative[low - 1] if low else 0
+        found = low * DRAW_BLOCK
+        for row in range(found, found + DRAW_BLOCK):
+            mass = <double> self.weights[row] * costs[row]
+            if mass > 0:
+                found, target = row, target - mass
+                if target < 0:
+                    break
+        return found
+
+    cdef void score_pool(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Batch batch = self.batches[worker]
+        cdef Py_ssize_t panel, chunk, stop = stop_of(self.blocks, task)
+        batch.first, batch.offsets = start_of(self.blocks, task), self.members
+        while batch.first < stop:
+            batch.count = min(SEEDING_BATCH, stop - batch.first)
+            self.rows.stage(self.filter.frame, &batch)
+            for panel in range(self.filter.n_panels):
+                for chunk in range(ceil_div(batch.count, FLOAT_LANES)):
+                    self.score_rows(&batch, chunk * FLOAT_LANES, panel)
+            batch.first += batch.count
+
+    cdef void score_rows(self, const Batch* batch, Py_ssize_t first, Py_ssize_t panel) noexcept nogil:
+        cdef Py_ssize_t half, lane, count = min(FLOAT_LANES, batch.count - first)
+        cdef Floats norms = load_first(batch.norms + first, count), zero = splat(<float> 0)
+        cdef Floats bases = base_of(self.filter.margin, norms)
+        cdef Floats unsure = ceiling_of(self.filter.margin, zero, norms) * splat(<float> 16)
+        cdef float* floors = self.floors + panel * PANEL * self.padded + batch.first + first
+        cdef float scores[FLOAT_LANES * PANEL]
+        cdef Floats square[FLOAT_LANES]
+        if count < FLOAT_LANES:
+            memset(scores, 0, sizeof(scores))
+        store(self.unsure + batch.first + first, unsure)
+        self.filter.score(batch, self.members + first, count, panel, scores)
+        for half in range(self.filter.panel_size(panel) // FLOAT_LANES):
+            across_rows(square, scores, half)
+            for lane in range(FLOAT_LANES):
+                store(floors, maximum(square[lane] + bases, zero))
+                floors += self.padded
+
+    cdef int choose_winner(self) except -1 nogil:
+        """Take the trial that lowers the weighted sum of squares most."""
+        cdef Py_ssize_t trial, task
+        cdef double gain, best = 0
+        self.winner = self.entered[0]
+        if self.n_entered > 1:
+            self.team.run(<Task> self.measure_gains, <void*> self, self.blocks.count)
+            for trial in range(self.n_entered):
+                gain = 0
+                for task in range(self.blocks.count):
+                    gain += self.gains[task * MOST_TRIALS + trial]
+                if gain > best:
+                    best, self.winner = gain, self.entered[trial]
+        return 0
+
+    cdef void measure_gains(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t trial, block, chunk, row, start = start_of(self.blocks, task)
+        cdef Floats gains[DRAW_VECTORS]
+        cdef Floats saved, zero = splat(<float> 0)
+        cdef const float* floors
+        for trial in range(self.n_entered):
+            floors = self.floors + self.entered[trial] * self.padded
+            for chunk in range(DRAW_VECTORS):
+                gains[chunk] = zero
+            for block in range(ceil_div(stop_of(self.blocks, task) - start, DRAW_BLOCK)):
+                for chunk in range(DRAW_VECTORS):
+                    row = start + block * DRAW_BLOCK + chunk * FLOAT_LANES
+                    saved = maximum(load(self.nearest + row) - load(floors + row), zero)
+                    gains[chunk] = multiply_add(saved, load(self.weights + row), gains[chunk])
+            for chunk in range(1, DRAW_VECTORS):
+                gains[0] = gains[0] + gains[chunk]
+            self.gains[task * MOST_TRIALS + trial] = lane_sum(gains[0])
+
+    cdef void adopt_winner(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef const float* floors = self.floors + self.winner * self.padded
+        cdef Py_ssize_t chunk, first, row, start = start_of(self.blocks, task)
+        cdef double distance, scale = self.filter.frame.scale
+        cdef Floats floor, nearest, unsure
+        cdef unsigned in_doubt
+        for chunk in range(ceil_div(stop_of(self.blocks, task) - start, FLOAT_LANES)):
+            first = start + chunk * FLOAT_LANES
+            floor, nearest = load(floors + first), load(self.nearest + first)
+            unsure = load(self.unsure + first)
+            store(self.nearest + first, where_below(floor, unsure, nearest, minimum(floor, nearest)))
+            in_doubt = below(floor, minimum(unsure, nearest))
+            while in_doubt:
+                row = first + lowest_bit(in_doubt)
+                in_doubt &= in_doubt - 1
+                distance = self.rows.distance(row, self.pool.point(self.winner)) * scale * scale
+                self.nearest[row] = min(self.nearest[row], distance)

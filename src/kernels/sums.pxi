@@ -1,0 +1,157 @@
+# Each cluster's exact weighted sum of rows and its total weight, kept up as rows move.
+
+cdef enum:
+    SHARD_BYTES = 1 << 23  # Sums this large are shared between workers, under locks.
+
+
+@cython.final
+cdef class Sums(Owner):
+    """Each worker adds to a shard. A cluster's cell holds its sums by level, then its weight's."""
+
+    cdef Rows rows
+    cdef Centres centres
+    cdef Team team
+    cdef Grid value_grid, weight_grid
+    cdef double weight_scale  # a power of two that keeps weight * value within range
+    cdef bint rounds
+    cdef Py_ssize_t n_shards, cell_size, weight_at, flags_stride
+    cdef double* cells
+    cdef char* touched  # by shard and cluster
+    cdef atomic[int]* locks  # likewise; NULL if each worker has a shard to itself
+    cdef double* masses  # each cluster's scaled weight, as of `gather`
+    cdef double* means  # scratch room, by worker
+    cdef Blocks blocks
+
+    def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
+        self.rows, self.centres, self.team = rows, centres, team
+
+    cdef int prepare(self, const Survey* survey) except -1 nogil:
+        cdef Py_ssize_t count = self.centres.count, stride = self.centres.stride
+        cdef int shift = clamp(-ilogb(survey.weights.largest), -1000, 1000)
+        cdef Span weights = Span(ldexp(survey.weights.largest, shift), survey.weights.finest + shift)
+        cdef Span products = Span(
+            survey.values.largest * weights.largest, survey.values.finest + weights.finest
+        )
+        cdef int weight_bits = ilogb(weights.largest) - weights.finest
+        self.weight_scale = ldexp(1, shift)
+        self.rounds = weight_bits > (28 if self.rows.single else 0)
+        fit_grid(&self.weight_grid, weights, survey.n_rows)
+        fit_grid(&self.value_grid, products, survey.n_rows * (1 + self.rounds))
+
+        self.weight_at = self.value_grid.n_levels * stride
+        self.cell_size = self.weight_at + round_up(self.weight_grid.n_levels, DOUBLE_LANES)
+        self.n_shards = clamp(
+            max(SHARD_BYTES // (8 * count * self.cell_size), ceil_div(8 * self.team.size, count)),
+            1, self.team.size,
+        )
+        self.flags_stride = round_up(count, CACHE_LINE)
+        self.cells = <double*> self.take(self.n_shards * count * self.cell_size, sizeof(double))
+        self.touched = <char*> self.take(self.n_shards, self.flags_stride)
+        if self.n_shards < self.team.size:
+            self.locks = <atomic[int]*> self.take(self.n_shards * count, sizeof(atomic[int]))
+        self.masses = <double*> self.take(count, sizeof(double))
+        self.means = <double*> self.take(self.team.size * stride, sizeof(double))
+        self.blocks = share(self.team, count, 32 * self.cell_size * self.n_shards)
+        return 0
+
+    cdef inline double* cell(self, Py_ssize_t shard, Py_ssize_t cluster) noexcept nogil:
+        return self.cells + (shard * self.centres.count + cluster) * self.cell_size
+
+    cdef void move(
+        self, Py_ssize_t row, Py_ssize_t source, Py_ssize_t target, Py_ssize_t worker
+    ) noexcept nogil:
+        """Move a row to the cluster `target` from `source`, which is negative if it had none."""
+        cdef Py_ssize_t shard = worker % self.n_shards if self.locks else worker
+        cdef double* loses = self.cell(shard, source) if source >= 0 else NULL
+        cdef Move move = Move(
+            &self.value_grid, self.cell(shard, target), loses,
+            self.centres.stride, self.rows.weight(row) * self.weight_scale, self.rounds,
+        )
+        if move.weight == 0:
+            return
+        if self.locks:  # The lower cluster first, so that no two workers wait for each other.
+            self.lock(shard, min(source, target), True)
+            self.lock(shard, max(source, target), True)
+        self.rows.move(row, &move)
+        transfer(
+            &self.weight_grid, move.weight, move.gains + self.weight_at,
+            move.loses + self.weight_at if source >= 0 else NULL, 1,
+        )
+        self.touched[shard * self.flags_stride + target] = True
+        if source >= 0:
+            self.touched[shard * self.flags_stride + source] = True
+        if self.locks:
+            self.lock(shard, source, False)
+            self.lock(shard, target, False)
+
+    cdef inline void lock(self, Py_ssize_t shard, Py_ssize_t cluster, bint hold) noexcept nogil:
+        if cluster >= 0:
+            while self.locks[shard * self.centres.count + cluster].exchange(hold) and hold:
+                sched_yield()
+
+    cdef Py_ssize_t gather(self) except -1 nogil:
+        """Fold the shards into the first, weigh the clusters, and count the empty ones."""
+        cdef Py_ssize_t cluster, n_empty = 0
+        self.team.run(<Task> self.gather_some, <void*> self, self.blocks.count)
+        for cluster in range(self.centres.count):
+            n_empty += self.masses[cluster] == 0
+        return n_empty
+
+    cdef void gather_some(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t cluster, shard
+        cdef double low
+        for cluster in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            for shard in range(1, self.n_shards):
+                if self.touched[shard * self.flags_stride + cluster]:
+                    self.touched[shard * self.flags_stride + cluster] = False
+                    self.absorb(cluster, self.cell(shard, cluster))
+            if self.touched[cluster]:
+                self.masses[cluster] = self.weigh(cluster, &low)
+
+    cdef void absorb(self, Py_ssize_t cluster, double* cell) noexcept nogil:
+        """Empty a cell into the cluster's first."""
+        cdef double* total = self.cell(0, cluster)
+        cdef Py_ssize_t chunk, at
+        for chunk in range(self.cell_size // DOUBLE_LANES):
+            at = chunk * DOUBLE_LANES
+            store(total + at, load(total + at) + load(cell + at))
+            store(cell + at, splat(0.0))
+        self.touched[cluster] = True
+
+    cdef int move_centres(self) except -1 nogil:
+        """Move the centre of each cluster that changed, and is not empty, to its mean."""
+        return self.team.run(<Task> self.move_some, <void*> self, self.blocks.count)
+
+    cdef void move_some(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef double* mean = self.means + worker * self.centres.stride
+        cdef Py_ssize_t cluster
+        for cluster in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            if self.touched[cluster] and self.masses[cluster] > 0:
+                self.find_mean(cluster, mean)
+                self.centres.move(cluster, mean)
+            self.touched[cluster] = False
+
+    cdef double weigh(self, Py_ssize_t cluster, double* low) noexcept nogil:
+        """The cluster's scaled weight; `low` takes what rounding left out."""
+        cdef double rest = 0, high = 0
+        cdef Py_ssize_t level
+        for level in range(self.weight_grid.n_levels):
+            add_compensated(&high, &rest, self.cell(0, cluster)[self.weight_at + level])
+        low[0] = 0
+        add_compensated(&high, low, rest)
+        return high
+
+    cdef void find_mean(self, Py_ssize_t cluster, double* mean) noexcept nogil:
+        """Divide in twice the precision, so that the mean of equal rows is that row."""
+        cdef const double* cell = self.cell(0, cluster)
+        cdef double mass_low, mass = self.weigh(cluster, &mass_low)
+        cdef Doubles high, low, guess, excess, zero = splat(0.0)
+        cdef Py_ssize_t chunk, level, stride = self.centres.stride
+        for chunk in range(stride // DOUBLE_LANES):
+            high, low = zero, zero
+            for level in range(self.value_grid.n_levels):
+                add_compensated(&high, &low, load(cell + level * stride + chunk * DOUBLE_LANES))
+            guess = (high + low) / splat(mass)
+            excess = fused_multiply_add(guess, splat(mass), zero - high) - low
+            excess = excess + guess * splat(mass_low)
+            store(mean + chunk * DOUBLE_LANES, guess - excess / splat(mass))

@@ -1,0 +1,141 @@
+# Runs numbered tasks on the calling thread and on helpers borrowed from a thread pool.
+
+from cpython.exc cimport PyErr_CheckSignals
+from libcpp.atomic cimport atomic
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+
+# A task is a method: (self, task number, worker number). Workers are numbered from 0.
+ctypedef void (*Task)(void*, Py_ssize_t, Py_ssize_t) noexcept nogil
+
+# A helper that waits this long for more tasks spares the next pass a trip through the pool.
+cdef double LINGER_SECONDS = 500e-6
+cdef double SIGNAL_SECONDS = 0.05
+
+
+cdef inline double now() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return time.tv_sec + 1e-9 * time.tv_nsec
+
+
+@cython.final
+cdef class Team(Owner):
+    """The threads of one call. `submit` is the pool's method of that name."""
+
+    cdef readonly Py_ssize_t size
+    cdef object submit, error
+    cdef atomic[int]* present  # by worker
+    cdef atomic[int] is_open, stopped
+    cdef atomic[Py_ssize_t] n_present, n_busy, next_task, n_tasks
+    cdef Task task
+    cdef void* owner
+    cdef double signals_checked
+
+    def __init__(self, Py_ssize_t size=1, submit=None):
+        self.size = max(size, 1)
+        self.submit = submit
+        self.present = <atomic[int]*> self.take(self.size, sizeof(atomic[int]))
+        self.signals_checked = now()
+
+    cdef int run(self, Task task, void* owner, Py_ssize_t n_tasks) except -1 nogil:
+        """Run every task, or raise what a signal handler raised once no thread is at work."""
+        self.task, self.owner = task, owner
+        self.n_tasks.store(n_tasks)
+        self.next_task.store(0)
+        self.is_open.store(n_tasks > 1)
+        self.work(0)
+        self.is_open.store(False)
+        while self.n_busy.load():
+            self.should_stop(0)
+            sched_yield()
+        if self.stopped.load():
+            with gil:
+                error, self.error = self.error, None
+                raise error
+        return 0
+
+    cdef bint should_stop(self, Py_ssize_t worker) noexcept nogil:
+        """Whether the call was interrupted. A task that can run long asks this as it goes."""
+        if worker == 0 and now() - self.signals_checked > SIGNAL_SECONDS:
+            with gil:
+                try:
+                    PyErr_CheckSignals()
+                except BaseException as error:
+                    self.stop(error)
+            self.signals_checked = now()
+        return self.stopped.load()
+
+    cdef void stop(self, error) noexcept:
+        self.error = error
+        self.stopped.store(True)
+
+    cdef void work(self, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t task, n_tasks = self.n_tasks.load(), wanted
+        while not self.should_stop(worker):
+            task = self.next_task.fetch_add(1)
+            if task >= n_tasks:
+                break
+            wanted = min(self.size, n_tasks - task) - 1
+            if worker == 0 and self.n_present.load() < wanted:
+                with gil:
+                    self.summon(wanted)
+            self.task(self.owner, task, worker)
+
+    cdef void summon(self, Py_ssize_t wanted) noexcept:
+        cdef Py_ssize_t worker
+        for worker in range(1, wanted + 1):
+            if not self.present[worker].exchange(True):
+                self.n_present.fetch_add(1)
+                try:
+                    self.submit(self.help, worker)
+                except RuntimeError:  # No thread can start, as at exit: work alone.
+                    pass
+                except BaseException as error:
+                    self.stop(error)
+
+    def help(self, Py_ssize_t worker):
+        """Take tasks as `worker` until none has come for a while."""
+        cdef double idle_since = now()
+        with nogil:
+            while now() - idle_since < LINGER_SECONDS and not self.stopped.load():
+                if self.is_open.load() and self.next_task.load() < self.n_tasks.load():
+                    # `run` closes and then waits, we sign in and then look: one sees the other.
+                    self.n_busy.fetch_add(1)
+                    if self.is_open.load():
+                        self.work(worker)
+                    self.n_busy.fetch_sub(1)
+                    idle_since = now()
+                else:
+                    sched_yield()
+            self.present[worker].store(False)
+            self.n_present.fetch_sub(1)
+
+
+cdef struct Blocks:  # Consecutive items, cut into one block a task
+    Py_ssize_t n_items, size, count
+
+
+cdef inline Blocks cut(Py_ssize_t n_items, Py_ssize_t size) noexcept nogil:
+    return Blocks(n_items, size, ceil_div(n_items, size))
+
+
+cdef inline Blocks share(Team team, Py_ssize_t n_items, Py_ssize_t cost) noexcept nogil:
+    """Blocks that balance the team, for items of about `cost` multiply-adds each.
+
+    The cut depends on the team's size, so it suits only work whose result does not depend on it.
+    """
+    cdef Py_ssize_t size = n_items if team.size == 1 else ceil_div(n_items, 16 * team.size)
+    return cut(n_items, clamp(size, 1 + (1 << 19) // cost, 1 + (1 << 30) // cost))
+
+
+cdef inline Py_ssize_t start_of(Blocks blocks, Py_ssize_t task) noexcept nogil:
+    return task * blocks.size
+
+
+cdef inline Py_ssize_t stop_of(Blocks blocks, Py_ssize_t task) noexcept nogil:
+    return min((task + 1) * blocks.size, blocks.n_items)

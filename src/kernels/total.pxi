@@ -1,0 +1,52 @@
+# An exact sum of doubles, and so the same in any order: one long fixed-point number.
+
+cdef enum:
+    TOTAL_DIGITS = 72  # of 32 bits: the range of a double, carries, and whole cache lines
+
+
+cdef struct Total:  # Zeroed memory is zero. It has room for 2**31 terms between merges.
+    int64_t digits[TOTAL_DIGITS]
+
+
+cdef inline void add_term(Total* total, double term) noexcept nogil:
+    cdef uint64_t bits
+    memcpy(&bits, &term, sizeof(double))
+    cdef uint64_t exponent = bits >> 52 & 0x7FF
+    cdef uint64_t mantissa = bits & 0xFFFFFFFFFFFFFULL | <uint64_t> (exponent > 0) << 52
+    cdef uint64_t position = exponent - (exponent > 0)  # of the lowest bit, above 2**-1074
+    cdef uint64_t high = mantissa >> (32 - position % 32)
+    cdef int64_t sign = 1 - 2 * <int64_t> (bits >> 63)
+    cdef int64_t* digits = total.digits + position // 32
+    digits[0] += sign * <int64_t> (mantissa << position % 32 & 0xFFFFFFFFULL)
+    digits[1] += sign * <int64_t> (high & 0xFFFFFFFFULL)
+    digits[2] += sign * <int64_t> (high >> 32)
+
+
+cdef inline void add_product(Total* total, double a, double b) noexcept nogil:
+    add_term(total, a * b)
+    if a != 1:
+        add_term(total, fma(a, b, -(a * b)))
+
+
+cdef void merge_total(Total* total, const Total* other) noexcept nogil:
+    """Add `other`, and carry, which leaves each value with one spelling."""
+    cdef int64_t carry = 0
+    cdef Py_ssize_t digit
+    for digit in range(TOTAL_DIGITS):
+        carry += total.digits[digit] + other.digits[digit]
+        total.digits[digit] = carry & 0xFFFFFFFFLL if digit < TOTAL_DIGITS - 1 else carry
+        carry >>= 32
+
+
+cdef double sum_totals(const Total* totals, Py_ssize_t count) noexcept nogil:
+    """The value of several totals together, which must not be negative."""
+    cdef Total total
+    cdef double value = 0
+    cdef Py_ssize_t index
+    memset(&total, 0, sizeof(Total))
+    for index in range(count):
+        merge_total(&total, totals + index)
+    for index in range(TOTAL_DIGITS):
+        if total.digits[index]:
+            value += ldexp(total.digits[index], 32 * index - 1074)
+    return value

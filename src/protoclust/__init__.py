@@ -1,0 +1,33 @@
+"""Fast, exact prototype clustering with scikit-learn's interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from protoclust._engine.config import show_config as show_config
+    from protoclust.kmeans import KMeans as KMeans
+
+__version__ = "0.1.0"
+
+# Names load on first use, because importing scikit-learn takes a second.
+_HOMES = {
+    "KMeans": "kmeans",
+    "GLVQ": "lvq",
+    "GaussianMixture": "mixture",
+    "LVQ": "lvq",
+    "show_config": "_engine.config",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("distances", "metrics", "plot"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

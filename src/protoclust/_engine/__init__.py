@@ -1,0 +1,1 @@
+"""What every estimator stands on: the kernels, threads, input checks and progress bars."""

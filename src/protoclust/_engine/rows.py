@@ -1,0 +1,62 @@
+"""Hands checked matrices to the kernels, and refuses values that they cannot square."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust._engine.validation import FloatArray, Matrix, Weights
+
+_LARGEST_SUM = 1e307
+_SMALLEST_MAGNITUDE = 1e-130
+
+
+def as_rows(X: Matrix, weights: Weights = None) -> isa.kernels.Rows:
+    """The kernels' view of X."""
+    if isinstance(X, np.ndarray):
+        return isa.kernels.DenseRows(X, weights)
+    return isa.kernels.SparseRows(
+        np.require(X.data, requirements="CA"),
+        np.require(X.indices, np.int32, "CA"),
+        np.require(X.indptr, np.int64, "CA"),
+        X.shape[1],
+        weights,
+    )
+
+
+def count_values(X: Matrix) -> int:
+    """How many values X stores, counting at least one a row."""
+    return int(max(X.size, X.shape[0]))
+
+
+def take_dense(X: Matrix, indices: NDArray[np.intp]) -> FloatArray:
+    """Some rows of X, as an array."""
+    taken: FloatArray = X[indices] if isinstance(X, np.ndarray) else X[indices].toarray()
+    return taken
+
+
+def survey(rows: isa.kernels.Rows, team: isa.kernels.Team, name: str = "X") -> isa.kernels.Survey:
+    """The range of the rows, whose weighted squared distances must fit a float64."""
+    found = isa.kernels.Surveyor(rows, team).survey()
+    if not found["finite"]:
+        raise ValueError(f"{name} contains NaN or infinity.")
+    largest = found["values"]["largest"]
+    check_magnitude(name, largest, rows.n_features, found["total_weight"])
+    if 0 < largest < _SMALLEST_MAGNITUDE:
+        raise ValueError(
+            f"The magnitude of {name}, at most {largest:.3g}, is too small: "
+            "its squared distances would underflow. Rescale it."
+        )
+    return found
+
+
+def check_magnitude(name: str, largest: float, n_features: int, total_weight: float) -> None:
+    """Raise if values up to `largest` could overflow a weighted sum of squared distances."""
+    if not 2 * max(largest, 1) < math.sqrt(_LARGEST_SUM / n_features / max(total_weight, 1)):
+        raise ValueError(
+            f"The magnitude of {name}, up to {largest:.3g} with a total weight of "
+            f"{total_weight:.3g}, is too large: its squared distances would overflow. Rescale it."
+        )

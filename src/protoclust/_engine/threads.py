@@ -1,0 +1,52 @@
+"""How many threads a call may use, and the pool they come from."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from numbers import Integral
+
+from protoclust._engine import isa
+
+# Multiply-adds that repay waking one more thread.
+_WORK_PER_THREAD = 2_000_000
+
+
+@cache
+def _cores() -> int:
+    """The cores this process may use, within its affinity mask and its container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Calls from several threads share these helpers, so together they do not oversubscribe.
+    return ThreadPoolExecutor(max(_cores() - 1, 1), thread_name_prefix="protoclust")
+
+
+def _forget_parent() -> None:
+    _cores.cache_clear()
+    _pool.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """The number of threads that `n_jobs` stands for."""
+    if n_jobs is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        return min(_cores(), int(limit)) if limit.isdecimal() and int(limit) else _cores()
+    if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
+    return min(int(n_jobs), _cores()) if n_jobs > 0 else max(_cores() + 1 + int(n_jobs), 1)
+
+
+def make_team(n_jobs: int | None, work: float) -> isa.kernels.Team:
+    """Threads for passes of about `work` multiply-adds each. Small passes run inline."""
+    wanted = int(work // _WORK_PER_THREAD)
+    size = 1 if wanted < 2 and n_jobs is None else min(count_threads(n_jobs), wanted)
+    return isa.kernels.Team(size, _pool().submit) if size > 1 else isa.kernels.Team()

@@ -1,0 +1,110 @@
+"""Turns what callers pass into the arrays that the kernels read. Nothing is written to."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+FloatArray: TypeAlias = NDArray[np.floating[Any]]
+Weights: TypeAlias = NDArray[np.float64] | None
+Matrix: TypeAlias = Any  # a FloatArray, or a CSR array with sorted, distinct indices
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def check_matrix(X: Any, name: str = "X", *, accept_sparse: bool = True) -> Matrix:
+    """Return X as a C-contiguous or CSR matrix of float32 or float64.
+
+    Whether its values are finite is left to the kernels, which read them anyway.
+    """
+    if _is_ready(X):
+        return X
+    if np.ma.is_masked(X):
+        raise ValueError(f"{name} has masked values. Drop or fill them first.")
+    if sparse.issparse(X) and X.format in ("csr", "csc"):
+        X = _checked_view(X, name)
+    swapped = isinstance(X, np.ndarray) and X.dtype == _FLOATS[1].newbyteorder()
+    X = check_array(
+        X,
+        accept_sparse="csr" if accept_sparse else False,
+        dtype=np.float32 if swapped else _FLOATS,
+        order="C",
+        ensure_all_finite=False,
+        input_name=name,
+    )
+    return _canonical(X) if sparse.issparse(X) else np.require(X, requirements="CAE")
+
+
+def record_features(estimator: Any, X: Any, matrix: Matrix) -> None:
+    """Note X's columns on `estimator`. Call it last, so that a failed fit changes nothing."""
+    if hasattr(X, "columns"):
+        validate_data(estimator, X, skip_check_array=True)
+    else:
+        estimator.n_features_in_ = matrix.shape[1]
+        vars(estimator).pop("feature_names_in_", None)
+
+
+def check_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> Matrix:
+    """As `check_matrix`, for a fitted estimator, whose columns X must have."""
+    fitted = vars(estimator)
+    is_plain = _is_ready(X) and "feature_names_in_" not in fitted
+    if is_plain and X.shape[1] == fitted.get("n_features_in_"):
+        return X
+    check_is_fitted(estimator)
+    if hasattr(X, "columns"):
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+        return check_matrix(X)
+    matrix = check_matrix(X, accept_sparse=accept_sparse)
+    return validate_data(estimator, matrix, reset=False, skip_check_array=True)
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Weights:
+    """Return one float64 weight a row, or None if none were given."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, order="C", input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    if weights.min() < 0:
+        raise ValueError("sample_weight has negative values.")
+    if weights.max() == 0:
+        raise ValueError("sample_weight is all zero: at least one weight must be positive.")
+    return np.require(weights, requirements="CAE")
+
+
+def _is_ready(X: Any) -> bool:
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.size > 0
+        and X.dtype in _FLOATS
+        and X.flags.c_contiguous
+        and X.flags.aligned
+    )
+
+
+def _checked_view(X: Any, name: str) -> Any:
+    """A new matrix on X's buffers: SciPy's own check edits the matrix that it is called on."""
+    kind = sparse.csr_array if X.format == "csr" else sparse.csc_array
+    try:
+        view = kind((X.data, X.indices, X.indptr), shape=X.shape)
+        view.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is a malformed sparse matrix: {error}.") from None
+    return view
+
+
+def _canonical(X: Any) -> Any:
+    if X.shape[1] >= 2**31:
+        raise ValueError(f"A sparse matrix can have at most 2**31 - 1 columns, not {X.shape[1]}.")
+    X = sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X

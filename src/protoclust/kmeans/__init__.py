@@ -1,0 +1,5 @@
+"""k-means and its relatives."""
+
+from protoclust.kmeans.estimator import KMeans
+
+__all__ = ["KMeans"]

@@ -17,11 +17,11 @@ from protoclust._engine.parameters import (
     check_verbose,
     draw_seed,
 )
+from protoclust._engine.search import bounds_budget
 from protoclust._engine.validation import FloatArray, check_matrix, check_weights, record_features
 from protoclust.kmeans import starts
 from protoclust.kmeans.base import CentreModel
 from protoclust.kmeans.problem import Problem
-from protoclust.kmeans.strategy import bounds_budget
 
 MOST_CLUSTERS = 2**24  # The kernels count centres in float32.
 

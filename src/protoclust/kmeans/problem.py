@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from protoclust._engine import isa
 from protoclust._engine.progress import progress
 from protoclust._engine.rows import as_rows, count_values, survey
+from protoclust._engine.search import make_search
 from protoclust._engine.threads import make_team
 from protoclust._engine.validation import FloatArray, Matrix, Weights
-from protoclust.kmeans.strategy import make_search
 
 
 @dataclass(frozen=True)

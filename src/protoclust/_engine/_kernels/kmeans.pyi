@@ -1,0 +1,23 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from .rows import Centres, Doubles, Report, Rows, Survey, Team
+
+class Search:
+    centres: Centres
+    label_array: NDArray[np.int32]
+    @property
+    def n_distances(self) -> int: ...
+    def __init__(self, rows: Rows, centres: Centres, team: Team) -> None: ...
+    def label(self) -> NDArray[np.int32] | None: ...
+
+class Hamerly(Search):
+    def __init__(self, rows: Rows, centres: Centres, team: Team, bounded: bool) -> None: ...
+
+class Elkan(Search):
+    def __init__(self, rows: Rows, centres: Centres, team: Team, width: int) -> None: ...
+
+class Partition:
+    search: Search
+    def __init__(self, search: Search) -> None: ...
+    def inertia(self, distances: Doubles | None = None) -> float: ...

@@ -1,0 +1,49 @@
+"""Small k-means problems that are hard to get exactly right, and every way to search them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from protoclust._engine import isa
+
+KINDS = ["normal", "clustered", "lattice", "duplicates", "near ties", "mixed scales", "outlier"]
+
+
+class Case(NamedTuple):
+    X: np.ndarray
+    start: np.ndarray
+    weights: np.ndarray | None
+
+
+def make_case(seed, n, d, k, kind, dtype, weighting):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d))
+    if kind == "clustered":
+        X = 0.05 * X + rng.normal(size=(k, d))[rng.integers(k, size=n)]
+    elif kind in ("lattice", "near ties"):
+        X = X.round() + (kind == "near ties") * X * 10.0 ** -rng.integers(5, 16)
+    elif kind == "duplicates":
+        X = X[rng.integers(1 + n // 8, size=n)]
+    elif kind == "mixed scales":
+        X *= 10.0 ** rng.integers(-6, 7, size=d)
+    elif kind == "outlier":
+        X[rng.integers(n)] *= 10.0 ** rng.integers(3, 15)
+    X = (X + rng.choice([0, 0, 1e2, 1e4, 1.7e9])) * 2.0 ** rng.choice([0, 0, -70, 60])
+    start = X[rng.choice(n, k, replace=bool(rng.integers(2)))]
+    weights = {
+        "none": None,
+        "whole": rng.integers(4, size=n) + (np.arange(n) == 0.0) * 1.0,
+        "fractional": rng.lognormal(sigma=3, size=n),
+    }[weighting]
+    return Case(X.astype(dtype), start.astype(dtype), weights)
+
+
+def searches(dense=True):
+    """Stand-ins for `make_search`, one for each strategy."""
+    kernels = isa.kernels
+    ways = {"exact": lambda *parts: kernels.Search(*parts[:3])}
+    for width in (0, 1, 2, 40):
+        ways[f"elkan {width}"] = lambda *parts, width=width: kernels.Elkan(*parts[:3], width)
+    for bounded in (False, True) if dense else ():
+        ways[f"hamerly {bounded}"] = lambda *parts, b=bounded: kernels.Hamerly(*parts[:3], b)
+    return ways

@@ -6,6 +6,7 @@ cimport cython
 cimport numpy as cnp
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, fabs, fma, frexp, ilogb, isfinite, ldexp, log, sqrt, sqrtf
+from libc.math cimport nextafter
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memmove, memset
@@ -25,6 +26,7 @@ include "kernels/elementary.pxi"
 include "kernels/tile.pxi"
 
 # Rows, and the exact and the fast way to measure them against centres
+include "kernels/metric.pxi"
 include "kernels/grid.pxi"
 include "kernels/rows.pxi"
 include "kernels/dense.pxi"
@@ -37,11 +39,14 @@ include "kernels/filter.pxi"
 # k-means
 include "kernels/sums.pxi"
 include "kernels/nearest.pxi"
+include "kernels/neighbours.pxi"
 include "kernels/hamerly.pxi"
 include "kernels/elkan.pxi"
 include "kernels/farthest.pxi"
+include "kernels/medians.pxi"
 include "kernels/partition.pxi"
 include "kernels/lloyd.pxi"
+include "kernels/breathing.pxi"
 include "kernels/seeding.pxi"
 include "kernels/sampling.pxi"
 

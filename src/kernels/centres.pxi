@@ -7,14 +7,23 @@ cdef class Centres(Owner):
     cdef readonly Py_ssize_t count, n_features
     cdef Py_ssize_t stride
     cdef bint single, keeps_norms
+    cdef Metric metric
+    cdef cnp.ndarray category_array
+    cdef const int64_t* category_starts  # the columns where each one-hot block starts, and the end
+    cdef Py_ssize_t n_categorical
     cdef double* values
     cdef double* norms
-    cdef double* shifts  # squared distance that each has just moved
+    cdef double* shifts  # the cost from where each was to where it has just moved
     cdef char* moved  # whether each has just changed, even by less than a shift can hold
 
-    def __init__(self, Rows rows not None, Py_ssize_t count):
+    def __init__(self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None):
+        if category_starts is not None:
+            self.category_array, self.n_categorical = category_starts, len(category_starts) - 1
+            self.category_starts = <int64_t*> contents(
+                category_starts, cnp.NPY_INT64, self.n_categorical + 1
+            )
         self.count, self.n_features = count, rows.n_features
-        self.single, self.keeps_norms = rows.single, rows.sparse
+        self.single, self.keeps_norms, self.metric = rows.single, rows.sparse, rows.metric
         self.stride = round_up(self.n_features, DOUBLE_LANES)
         self.values = <double*> self.take(count * self.stride, sizeof(double))
         self.norms = <double*> self.take(2 * count, sizeof(double))
@@ -25,9 +34,9 @@ cdef class Centres(Owner):
         """Copy in an array of centres, and return self."""
         cdef DenseRows source = DenseRows(array)
         cdef Py_ssize_t centre
-        if (source.n_rows, source.n_features) != (self.count, self.n_features):
+        if source.n_rows > self.count or source.n_features != self.n_features:
             raise ValueError(f"Expected centres of shape {(self.count, self.n_features)}.")
-        for centre in range(self.count):
+        for centre in range(source.n_rows):
             self.place(centre, source, centre)
         return self
 
@@ -51,17 +60,41 @@ cdef class Centres(Owner):
         self.mark(centre, INFINITY)
 
     cdef void move(self, Py_ssize_t centre, double* target) noexcept nogil:
-        """Round `target` to the stored type and put the centre there."""
+        """Put the centre at the nearest point to `target` that a centre can be."""
+        cdef Py_ssize_t feature
+        cdef double factor
+        self.keep_modes(target)
+        if self.metric == COSINE:
+            factor = unit_factor(target, self.n_features)
+            if factor == 0:  # Rows that cancel out have no direction.
+                return
+            for feature in range(self.n_features):
+                target[feature] *= factor
+        if self.single:
+            for feature in range(self.n_features):
+                target[feature] = <float> target[feature]
+        self.jump(centre, target)
+
+    cdef void keep_modes(self, double* target) noexcept nogil:
+        """Turn each block of category shares into its first largest."""
+        cdef Py_ssize_t block, column, mode
+        for block in range(self.n_categorical):
+            mode = self.category_starts[block]
+            for column in range(self.category_starts[block], self.category_starts[block + 1]):
+                if target[column] > target[mode]:
+                    mode = column
+            for column in range(self.category_starts[block], self.category_starts[block + 1]):
+                target[column] = column == mode
+
+    cdef void jump(self, Py_ssize_t centre, const double* target) noexcept nogil:
+        """Put the centre exactly at `target`. Between passes, a centre may move only once."""
         cdef double* values = self.at(centre)
         cdef Py_ssize_t feature, n_features = self.n_features
         cdef int differs = False
-        if self.single:
-            for feature in range(n_features):
-                target[feature] = <float> target[feature]
         for feature in range(n_features):
             differs |= target[feature] != values[feature]
         if differs:
-            self.shifts[centre] = squared_distance(target, values, n_features)
+            self.shifts[centre] = exact_cost(self.metric, target, 1, values, n_features)
             memcpy(values, target, n_features * sizeof(double))
             self.mark(centre, self.shifts[centre])
 

@@ -1,97 +1,105 @@
 # Rows of a C-contiguous array.
 
 cdef enum:
-    STRANDS = 8  # interleaved partial sums of the exact distance, on every instruction set
-    STRAND_VECTORS = STRANDS // DOUBLE_LANES
     ORIGIN_SAMPLE = 15
 
 
-cdef inline double squared_distance(
-    const real* row, const double* centre, Py_ssize_t n_features
-) noexcept nogil:
-    """The definition of distance: eight strands, summed as a tree, then the rest in order."""
-    cdef Doubles sums[STRAND_VECTORS]
-    cdef Doubles differences
-    cdef double strands[STRANDS]
-    cdef double difference, total = 0
-    cdef Py_ssize_t chunk, part, feature, n_chunks = n_features // STRANDS
-    if n_chunks:
-        for part in range(STRAND_VECTORS):
-            sums[part] = splat(0.0)
-        for chunk in range(n_chunks):
-            for part in range(STRAND_VECTORS):
-                feature = chunk * STRANDS + part * DOUBLE_LANES
-                differences = load_wide(row + feature) - load(centre + feature)
-                sums[part] = sums[part] + differences * differences
-        for part in range(STRAND_VECTORS):
-            store(&strands[part * DOUBLE_LANES], sums[part])
-        total = ((strands[0] + strands[1]) + (strands[2] + strands[3])) + (
-            (strands[4] + strands[5]) + (strands[6] + strands[7])
-        )
-    for feature in range(n_chunks * STRANDS, n_features):
-        difference = row[feature] - centre[feature]
-        total += difference * difference
-    return total
-
-
 cdef inline Floats in_frame(
-    Frame frame, const real* row, Py_ssize_t feature, Py_ssize_t count
+    Frame frame, const real* row, double factor, Py_ssize_t feature, Py_ssize_t count
 ) noexcept nogil:
-    """`count` of a row's values from `feature` on, then zeros."""
+    """`count` values of `row * factor` from `feature` on, then zeros."""
     cdef const float* origin = frame.origin + feature
     cdef Doubles low, high, scale = splat(<double> frame.scale)
     row += feature
     if real is float:
-        return (load_first(row, count) - load(origin)) * splat(frame.scale)
-    else:
-        low = load_first(row, min(count, DOUBLE_LANES)) - load_wide(origin)
-        high = load_first(row + DOUBLE_LANES, max(count - DOUBLE_LANES, 0))
-        return narrow(low * scale, (high - load_wide(origin + DOUBLE_LANES)) * scale)
+        if frame.metric != COSINE:
+            return (load_first(row, count) - load(origin)) * splat(frame.scale)
+    low = load_first_wide(row, min(count, DOUBLE_LANES)) * splat(factor) - load_wide(origin)
+    if count <= DOUBLE_LANES:
+        return narrow(low * scale, splat(0.0))
+    high = load_first_wide(row + DOUBLE_LANES, count - DOUBLE_LANES) * splat(factor)
+    return narrow(low * scale, (high - load_wide(origin + DOUBLE_LANES)) * scale)
 
 
 cdef inline float stage_point(
-    Frame frame, const real* row, Py_ssize_t n_features, float* point, const real* upcoming
+    Frame frame, const real* row, double factor, Py_ssize_t n_features, float* point,
+    const real* upcoming,
 ) noexcept nogil:
-    """Write the row as the frame sees it, fetch `upcoming`, and return the squared norm."""
+    """Write the row as the frame sees it, fetch `upcoming`, and return its norm."""
     cdef Py_ssize_t chunk, feature, last = (n_features - 1) // FLOAT_LANES
-    cdef Floats values, squares = splat(<float> 0)
+    cdef Floats values, norm = splat(<float> 0)
     for chunk in range(last + 1):
         feature = chunk * FLOAT_LANES
         prefetch(upcoming + feature)
         if real is double:
             prefetch(upcoming + feature + DOUBLE_LANES)
         if chunk < last:
-            values = in_frame(frame, row, feature, FLOAT_LANES)
+            values = in_frame(frame, row, factor, feature, FLOAT_LANES)
         else:
-            values = in_frame(frame, row, feature, n_features - feature)
+            values = in_frame(frame, row, factor, feature, n_features - feature)
         store(point + feature, values)
-        squares = multiply_add(values, values, squares)
-    return lane_sum(squares)
+        norm = norm + cost_terms(frame.metric, values)
+    return lane_sum(norm)
 
 
-cdef inline void stage_rows(
-    Frame frame, const real* values, Py_ssize_t n_features, Batch* batch
-) noexcept nogil:
-    cdef Py_ssize_t member, stride = round_up(n_features, FLOAT_LANES), count = batch.count
-    cdef Py_ssize_t ahead = 1 + 256 // stride
-    values += batch.first * n_features
+cdef inline void stage_rows(Rows rows, const real* values, Frame frame, Batch* batch) noexcept nogil:
+    cdef Py_ssize_t member, row, count = batch.count, width = rows.n_features
+    cdef Py_ssize_t ahead = 1 + 256 // rows.stride
     for member in range(count):
+        row = batch.first + batch.offsets[member]
         batch.norms[member] = stage_point(
-            frame,
-            values + batch.offsets[member] * n_features,
-            n_features,
-            batch.points + member * stride,
-            values + batch.offsets[min(member + ahead, count - 1)] * n_features,
+            frame, values + row * width, rows.factor(row), width, batch.points + member * rows.stride,
+            values + (batch.first + batch.offsets[min(member + ahead, count - 1)]) * width,
         )
 
 
-cdef inline void move_row(const Move* move, const real* row, Py_ssize_t n_features) noexcept nogil:
-    cdef Py_ssize_t chunk, whole = n_features // DOUBLE_LANES * DOUBLE_LANES
+cdef inline Floats stage_across(
+    Rows rows, const real* values, Frame frame, Py_ssize_t first, const int32_t* offsets,
+    Py_ssize_t count, float* panel,
+) noexcept nogil:
+    """Write up to FLOAT_LANES rows into half of a panel, and return their norms."""
+    cdef Py_ssize_t feature = 0, width = rows.n_features
+    cdef Floats norms = splat(<float> 0)
+    cdef int32_t padded[FLOAT_LANES]
+    cdef Py_ssize_t lane
+    if count < FLOAT_LANES:
+        for lane in range(FLOAT_LANES):
+            padded[lane] = offsets[min(lane, count - 1)]
+        offsets = padded
+    while width - feature > FLOAT_LANES // 4:
+        stage_square(rows, values, frame, first, offsets, feature, FLOAT_LANES, panel, &norms)
+        feature += FLOAT_LANES
+    if feature < width:
+        stage_square(rows, values, frame, first, offsets, feature, FLOAT_LANES // 4, panel, &norms)
+    return norms
+
+
+cdef inline void stage_square(
+    Rows rows, const real* values, Frame frame, Py_ssize_t first, const int32_t* offsets,
+    Py_ssize_t feature, int size, float* panel, Floats* norms,
+) noexcept nogil:
+    """Transpose `size` features. A constant below FLOAT_LANES spares most of the shuffles."""
+    cdef Py_ssize_t lane, row, width = rows.n_features, count = min(size, width - feature)
+    cdef Floats square[FLOAT_LANES]
+    for lane in range(FLOAT_LANES):
+        row = first + offsets[lane]
+        square[lane] = in_frame(frame, values + row * width, rows.factor(row), feature, count)
+    transpose(&square[0])
+    for lane in range(size):
+        store(panel + (feature + lane) * PANEL, square[lane])
+        norms[0] = norms[0] + cost_terms(frame.metric, square[lane])
+
+
+cdef inline void move_row(
+    const Move* move, const real* row, double factor, Py_ssize_t n_features
+) noexcept nogil:
+    cdef Py_ssize_t chunk, at, whole = n_features // DOUBLE_LANES * DOUBLE_LANES
     cdef Move local = move[0]  # in registers, whatever the stores might alias
     for chunk in range(whole // DOUBLE_LANES):
-        move_values(&local, load_wide(row + chunk * DOUBLE_LANES), chunk * DOUBLE_LANES)
+        at = chunk * DOUBLE_LANES
+        move_values(&local, load_wide(row + at) * splat(factor), at)
     if whole < n_features:
-        move_values(&local, load_first_wide(row + whole, n_features - whole), whole)
+        move_values(&local, load_first_wide(row + whole, n_features - whole) * splat(factor), whole)
 
 
 @cython.final
@@ -107,7 +115,7 @@ cdef class DenseRows(Rows):
     cdef void read(self, Py_ssize_t row, double* values) noexcept nogil:
         cdef Py_ssize_t feature
         for feature in range(self.n_features):
-            values[feature] = self.value(row * self.n_features + feature)
+            values[feature] = self.value(row * self.n_features + feature) * self.factor(row)
 
     cdef bint same(self, Py_ssize_t row, Py_ssize_t other) noexcept nogil:
         cdef Py_ssize_t feature, width = self.n_features
@@ -116,30 +124,34 @@ cdef class DenseRows(Rows):
                 return False
         return True
 
-    cdef double distance(self, Py_ssize_t row, Point centre) noexcept nogil:
+    cdef double cost(self, Py_ssize_t row, Point centre) noexcept nogil:
         cdef Py_ssize_t width = self.n_features
+        cdef const float* floats = <const float*> self.values + row * width
+        cdef const double* doubles = <const double*> self.values + row * width
         if self.single:
-            return squared_distance(<const float*> self.values + row * width, centre.values, width)
-        return squared_distance(<const double*> self.values + row * width, centre.values, width)
+            return exact_cost(self.metric, floats, self.factor(row), centre.values, width)
+        return exact_cost(self.metric, doubles, self.factor(row), centre.values, width)
 
     cdef void move(self, Py_ssize_t row, const Move* move) noexcept nogil:
+        cdef Py_ssize_t width = self.n_features
         if self.single:
-            move_row(move, <const float*> self.values + row * self.n_features, self.n_features)
+            move_row(move, <const float*> self.values + row * width, self.factor(row), width)
         else:
-            move_row(move, <const double*> self.values + row * self.n_features, self.n_features)
+            move_row(move, <const double*> self.values + row * width, self.factor(row), width)
 
     cdef void find_origin(self, float* origin) noexcept nogil:
         """The median of a few rows, which an outlier cannot drag away."""
         cdef Floats sample[ORIGIN_SAMPLE]
         cdef Floats smaller, limit = splat(<float> FLT_MAX)
         cdef float values[FLOAT_LANES]
-        cdef Py_ssize_t chunk, index, lane, first, size = min(self.n_rows, ORIGIN_SAMPLE)
+        cdef Py_ssize_t chunk, index, lane, row, first, size = min(self.n_rows, ORIGIN_SAMPLE)
         for chunk in range(self.stride // FLOAT_LANES):
             memset(values, 0, sizeof(values))
             for index in range(size):
-                first = index * (self.n_rows // size) * self.n_features + chunk * FLOAT_LANES
+                row = index * (self.n_rows // size)
+                first = row * self.n_features + chunk * FLOAT_LANES
                 for lane in range(min(FLOAT_LANES, self.n_features - chunk * FLOAT_LANES)):
-                    values[lane] = self.value(first + lane)
+                    values[lane] = self.value(first + lane) * self.factor(row)
                 sample[index] = maximum(minimum(load(&values[0]), limit), splat(<float> -FLT_MAX))
                 for lane in range(index, 0, -1):
                     smaller = minimum(sample[lane - 1], sample[lane])
@@ -149,9 +161,26 @@ cdef class DenseRows(Rows):
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
         if self.single:
-            stage_rows(frame, <const float*> self.values, self.n_features, batch)
+            stage_rows(self, <const float*> self.values, frame, batch)
         else:
-            stage_rows(frame, <const double*> self.values, self.n_features, batch)
+            stage_rows(self, <const double*> self.values, frame, batch)
+
+    cdef void stage_panel(
+        self, Frame frame, Py_ssize_t first, const int32_t* offsets, Py_ssize_t count, float* panel,
+        Floats* norms,
+    ) noexcept nogil:
+        """Put up to PANEL rows across the lanes. The panel needs room for `stride` features."""
+        cdef Py_ssize_t half
+        for half in range(ceil_div(count, FLOAT_LANES)):
+            if self.single:
+                norms[half] = stage_across(
+                    self, <const float*> self.values, frame, first, offsets, count, panel
+                )
+            else:
+                norms[half] = stage_across(
+                    self, <const double*> self.values, frame, first, offsets, count, panel
+                )
+            offsets, count, panel = offsets + FLOAT_LANES, count - FLOAT_LANES, panel + FLOAT_LANES
 
     cdef void score(
         self, Frame frame, const Batch* batch, const int32_t* members, Py_ssize_t count,
@@ -159,16 +188,16 @@ cdef class DenseRows(Rows):
     ) noexcept nogil:
         while count > 0:
             if count <= TILE_ROWS // 2:
-                self.score_tile(batch, members, count, TILE_ROWS // 2, panel, 2, biases, scores)
+                self.score_some(batch, members, count, TILE_ROWS // 2, panel, 2, biases, scores)
             elif n_centres <= FLOAT_LANES:
-                self.score_tile(batch, members, count, TILE_ROWS, panel, 1, biases, scores)
+                self.score_some(batch, members, count, TILE_ROWS, panel, 1, biases, scores)
             else:
-                self.score_tile(batch, members, count, TILE_ROWS, panel, 2, biases, scores)
+                self.score_some(batch, members, count, TILE_ROWS, panel, 2, biases, scores)
             members += TILE_ROWS
             scores += TILE_ROWS * PANEL
             count -= TILE_ROWS
 
-    cdef inline void score_tile(
+    cdef inline void score_some(
         self, const Batch* batch, const int32_t* members, Py_ssize_t count, int n_points,
         const float* panel, int n_vectors, const float* biases, float* scores,
     ) noexcept nogil:
@@ -178,6 +207,6 @@ cdef class DenseRows(Rows):
         for index in range(n_points):
             points[index] = batch.points + members[min(index, count - 1)] * self.stride
             sums[2 * index], sums[2 * index + 1] = load(biases), load(biases + FLOAT_LANES)
-        tile(&sums[0], panel, n_vectors, &points[0], n_points, 1, self.n_features)
+        score_tile(self.metric, &sums[0], panel, n_vectors, &points[0], n_points, self.n_features)
         for index in range(2 * n_points):
             store(scores + index * FLOAT_LANES, sums[index])

@@ -30,15 +30,16 @@ cdef class Elkan(Search):
     def __init__(self, Rows rows, Centres centres, Team team, Py_ssize_t width):
         Search.__init__(self, rows, centres, team)
         self.bounded = width > 0
-        self.width = width if width == 1 and not rows.sparse else round_up(
-            width or centres.count, PANEL
-        )
+        if width != 1 or rows.sparse or rows.metric == MANHATTAN:
+            width = round_up(width or centres.count, PANEL)
+        self.width = width
         self.n_groups = ceil_div(centres.count, self.width)
 
     cdef int prepare(self, double magnitude) except -1 nogil:
         cdef Py_ssize_t worker, centre, count = self.centres.count
         cdef Py_ssize_t batch_rows = BATCH_BYTES // (4 * max(self.rows.stride, 1)) // PANEL * PANEL
-        self.prepare_filter(magnitude, clamp(batch_rows, 4 * PANEL, MOST_BATCH_ROWS), self.width == 1)
+        batch_rows = clamp(batch_rows, 4 * PANEL, MOST_BATCH_ROWS)
+        self.prepare_filter(magnitude, batch_rows, batch_rows, self.width == 1)
         for worker in range(self.team.size):
             self.desks[worker].extra = self.make_standings(self.batch_rows + 2 * PANEL)
         if self.width > 1 and self.n_groups > 1:
@@ -69,13 +70,14 @@ cdef class Elkan(Search):
         """A row's lower bounds, which lie FLOAT_LANES apart."""
         return self.lowers + (row - row % FLOAT_LANES) * self.n_groups + row % FLOAT_LANES
 
-    cdef void note_moves(self) noexcept nogil:
+    cdef int follow_moves(self) except -1 nogil:
         cdef Py_ssize_t centre, group
         memset(self.group_shifts, 0, self.n_groups * sizeof(float))
         for centre in range(self.centres.count):
             group = self.group_of[centre]
             self.shifts[centre] = self.filter.shift_of(centre)
             self.group_shifts[group] = max(self.group_shifts[group], self.shifts[centre])
+        return 0
 
     cdef unsigned loosen(self, Py_ssize_t first) noexcept nogil:
         cdef Floats shifts = look_up(self.shifts, self.labels + first, self.rows.n_rows - first)
@@ -93,6 +95,7 @@ cdef class Elkan(Search):
     cdef void search_batch(self, Desk* desk) noexcept nogil:
         cdef Standings* standings = <Standings*> desk.extra
         cdef Py_ssize_t group
+        self.rows.stage(self.filter.frame, &desk.batch)
         self.open_standings(desk, standings)
         for group in range(self.n_groups):  # A row's own group tightens its upper bound most.
             self.score_group(desk, standings, group, self.list_own(desk, standings, group))
@@ -146,7 +149,7 @@ cdef class Elkan(Search):
         cdef Py_ssize_t chunk, first
         for chunk in range(ceil_div(desk.batch.count, FLOAT_LANES)):
             first = chunk * FLOAT_LANES
-            store(standings.uppers + first, root_above(self.ceilings(desk, standings, first)))
+            store(standings.uppers + first, self.filter.lengths_above(self.ceilings(desk, standings, first)))
 
     cdef void score_group(
         self, Desk* desk, Standings* standings, Py_ssize_t group, Py_ssize_t count
@@ -227,7 +230,7 @@ cdef class Elkan(Search):
                 local.second[member] = min(local.second[member], first)
 
     cdef inline void set_lower(self, Py_ssize_t row, Py_ssize_t group, float floor) noexcept nogil:
-        self.lowers_of(row)[group * FLOAT_LANES] = sqrtf(floor if floor > 0 else 0) * ROUND_DOWN
+        self.lowers_of(row)[group * FLOAT_LANES] = self.filter.length_below(floor)
 
     cdef void decide(self, Desk* desk, Standings* standings) noexcept nogil:
         cdef Py_ssize_t chunk, first, member, row, label
@@ -235,7 +238,7 @@ cdef class Elkan(Search):
         for chunk in range(ceil_div(desk.batch.count, FLOAT_LANES)):
             first = chunk * FLOAT_LANES
             store(&ceilings[0], self.ceilings(desk, standings, first))
-            store(standings.uppers + first, root_above(load(&ceilings[0])))
+            store(standings.uppers + first, self.filter.lengths_above(load(&ceilings[0])))
             for member in range(first, min(first + FLOAT_LANES, desk.batch.count)):
                 row = desk.batch.first + desk.batch.offsets[member]
                 if self.bounded:
@@ -246,7 +249,7 @@ cdef class Elkan(Search):
                     if self.bounded:
                         self.set_lower(row, self.group_of[label], standings.runner_up[member])
                 else:
-                    self.settle(desk, member, ceilings[member - first])
+                    self.settle(desk, &desk.batch, member, ceilings[member - first])
 
     cdef bint may_hold_nearest(self, Py_ssize_t row, Py_ssize_t panel) noexcept nogil:
         cdef Py_ssize_t group, first = panel * PANEL

@@ -13,6 +13,9 @@
 #
 # The first bracket is the score, and the second the row's base. The halves of rho are slack, for
 # these very operations and for the rounding of the float64 definition.
+#
+# Under MANHATTAN, X, C and D are sums of absolute values. The tile finds D itself with no larger
+# an error, so the same holds with the score D - rho C and the base -rho X - TINY.
 
 cdef float TINY = 2.0**-100
 cdef float HUGE = 2.0**120  # Squared norms below this cannot overflow a score.
@@ -34,14 +37,6 @@ cdef inline Floats ceiling_of(Margin margin, Floats floors, Floats norms) noexce
     return where_below(norms, splat(HUGE), ceilings, splat(<float> INFINITY))
 
 
-cdef inline Floats root_below(Floats squares) noexcept nogil:
-    return square_root(maximum(squares, splat(<float> 0))) * splat(ROUND_DOWN)
-
-
-cdef inline Floats root_above(Floats squares) noexcept nogil:
-    return square_root(squares) * splat(ROUND_UP)
-
-
 @cython.final
 cdef class Filter(Owner):
     """Centres packed for the tile. A centre's place in the panels is its slot."""
@@ -52,17 +47,19 @@ cdef class Filter(Owner):
     cdef Frame frame
     cdef Margin margin
     cdef bint usable  # False if the error bound does not hold, so that nothing can be ruled out
-    cdef bint keeps_points
+    cdef bint precise, squared, keeps_points
     cdef Py_ssize_t n_panels, stride
     cdef int32_t* centre_in  # by slot
     cdef int32_t* slot_of
     cdef float* panels  # of -2 c
-    cdef float* biases  # (1 - rho) C by slot; infinite in spare slots
+    cdef float* biases  # (1 - rho) C by slot; infinite in the spare slots, of which there is one
     cdef float* points  # -2 c by slot if `keeps_points`, else one panel's worth a worker
     cdef Blocks blocks
 
     def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
-        if rows.n_features != centres.n_features or rows.sparse != centres.keeps_norms:
+        if (rows.n_features, rows.sparse, rows.metric) != (
+            centres.n_features, centres.keeps_norms, centres.metric
+        ):
             raise ValueError("The centres were made for other rows.")
         self.rows, self.centres, self.team = rows, centres, team
 
@@ -71,7 +68,9 @@ cdef class Filter(Owner):
         cdef Py_ssize_t slot, n_features = self.rows.n_features, count = self.centres.count
         cdef double rho = ldexp(2.125 * self.rows.n_terms + 16, -24)
         cdef int exponent
-        self.margin = Margin(1 - rho, 6.5 * rho, 1 / (1 - 4.5 * rho))
+        self.frame.metric, self.squared = self.rows.metric, self.rows.metric != MANHATTAN
+        self.margin = Margin(self.squared - rho, 6.5 * rho, 1 / (1 - 4.5 * rho))
+        self.precise = rho <= 1.0 / 16
         self.stride = round_up(n_features, FLOAT_LANES)
         self.frame.origin = <float*> self.take(self.stride, sizeof(float))
         self.rows.find_origin(self.frame.origin)
@@ -84,9 +83,11 @@ cdef class Filter(Owner):
         self.centre_in = <int32_t*> self.take(self.n_panels * PANEL, sizeof(int32_t))
         self.slot_of = <int32_t*> self.take(count, sizeof(int32_t))
         self.panels = <float*> self.take(self.n_panels * PANEL * n_features, sizeof(float))
-        self.biases = <float*> self.take(self.n_panels * PANEL, sizeof(float))
+        self.biases = <float*> self.take(self.n_panels * PANEL + 1, sizeof(float))
+        self.biases[count] = INFINITY
         self.points = <float*> self.take(
-            (self.n_panels if keeps_points else self.team.size) * PANEL * self.stride, sizeof(float)
+            (self.n_panels if keeps_points else self.team.size) * PANEL + 1,
+            self.stride * sizeof(float),
         )
         for slot in range(count):
             self.centre_in[slot] = self.slot_of[slot] = slot
@@ -109,9 +110,9 @@ cdef class Filter(Owner):
         """Bring the panels up to date with the centres that have moved."""
         cdef Py_ssize_t slot
         self.team.run(<Task> self.pack_panels, <void*> self, self.blocks.count)
-        self.usable = self.margin.keep >= 15.0 / 16
+        self.usable = self.precise
         for slot in range(self.centres.count):
-            self.usable &= self.biases[slot] < HUGE
+            self.usable &= fabs(self.biases[slot]) < HUGE * fabs(self.margin.keep)
         return 0
 
     cdef void pack_panels(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
@@ -123,17 +124,20 @@ cdef class Filter(Owner):
                     break
 
     cdef void fill_panel(self, Py_ssize_t panel, Py_ssize_t room) noexcept nogil:
-        cdef Frame frame = Frame(self.frame.origin, -2 * self.frame.scale)
+        cdef float factor = -2 if self.squared else 1
+        cdef Frame frame = Frame(self.frame.origin, factor * self.frame.scale, self.frame.metric)
         cdef float* points = self.points + room * PANEL * self.stride
         cdef float* point
         cdef const double* values
+        cdef double norm
         cdef Py_ssize_t slot
         for slot in range(panel * PANEL, (panel + 1) * PANEL):
             point = points + slot % PANEL * self.stride
             if slot < self.centres.count:
                 values = self.centres.at(self.centre_in[slot])
-                stage_point(frame, values, self.rows.n_features, point, values)
-                self.biases[slot] = wide_norm(point, self.stride) / 4 * self.margin.keep
+                stage_point(frame, values, 1, self.rows.n_features, point, values)
+                norm = wide_norm(frame.metric, point, self.stride) / (factor * factor)
+                self.biases[slot] = norm * self.margin.keep
             else:
                 memset(point, 0, self.stride * sizeof(float))
                 self.biases[slot] = INFINITY
@@ -154,28 +158,57 @@ cdef class Filter(Owner):
             self.panel_size(panel), scores,
         )
 
+    cdef void score_centre(self, Py_ssize_t slot, float* floors) noexcept nogil:
+        """Write the floors from one centre, whose point must be kept, to every slot."""
+        cdef const float* point = self.points + slot * self.stride
+        cdef Floats base = splat(self.biases[slot] - TINY)
+        cdef Floats undo = splat(<float> (-0.5 if self.squared else 1))  # Both sides hold the -2.
+        cdef Floats sums[2]
+        cdef Py_ssize_t panel, half, at
+        for panel in range(self.n_panels):
+            sums[0] = sums[1] = splat(<float> 0)
+            score_tile(self.frame.metric, sums, self.panel(panel), 2, &point, 1, self.rows.n_features)
+            for half in range(2):
+                at = panel * PANEL + half * FLOAT_LANES
+                store(floors + at, multiply_add(sums[half], undo, load(self.biases + at)) + base)
+
+    # Bounds are kept as lengths, which obey the triangle inequality, and not as costs.
+
+    cdef inline Floats lengths_below(self, Floats floors) noexcept nogil:
+        floors = maximum(floors, splat(<float> 0))
+        return (square_root(floors) if self.squared else floors) * splat(ROUND_DOWN)
+
+    cdef inline Floats lengths_above(self, Floats ceilings) noexcept nogil:
+        return (square_root(ceilings) if self.squared else ceilings) * splat(ROUND_UP)
+
+    cdef inline float length_below(self, float floor) noexcept nogil:
+        floor = floor if floor > 0 else 0
+        return (sqrtf(floor) if self.squared else floor) * ROUND_DOWN
+
+    cdef inline double cost_of(self, double length) noexcept nogil:
+        return cost_term(self.frame.metric, length)
+
     cdef inline float shift_of(self, Py_ssize_t centre) noexcept nogil:
         """At least how far the centre has just moved, in the frame."""
+        cdef double shift = self.centres.shifts[centre]
         if not self.centres.moved[centre]:
             return 0
-        return <float> (sqrt(self.centres.shifts[centre]) * self.frame.scale) * ROUND_UP + TINY
+        return <float> ((sqrt(shift) if self.squared else shift) * self.frame.scale) * ROUND_UP + TINY
 
-    cdef int make_batch(self, Batch* batch, Py_ssize_t capacity) except -1 nogil:
-        capacity = round_up(capacity, PANEL) + PANEL
-        batch.offsets = <int32_t*> self.take(capacity, sizeof(int32_t))
-        batch.points = <float*> self.take(capacity * self.rows.stride, sizeof(float))
-        batch.norms = <float*> self.take(capacity, sizeof(float))
+    cdef int make_batch(self, Batch* batch, Py_ssize_t n_listed, Py_ssize_t n_staged) except -1 nogil:
+        batch.offsets = <int32_t*> self.take(n_listed + PANEL, sizeof(int32_t))
+        batch.points = <float*> self.take((n_staged + FLOAT_LANES) * self.rows.stride, sizeof(float))
+        batch.norms = <float*> self.take(n_staged + PANEL, sizeof(float))
         return 0
 
 
-cdef inline double wide_norm(const float* point, Py_ssize_t size) noexcept nogil:
-    """The squared norm in double precision: a centre has more terms than a sparse row."""
-    cdef Doubles values, squares = splat(0.0)
+cdef inline double wide_norm(Metric metric, const float* point, Py_ssize_t size) noexcept nogil:
+    """The norm in double precision: a centre has more terms than a sparse row."""
+    cdef Doubles norm = splat(0.0)
     cdef Py_ssize_t chunk
     for chunk in range(size // DOUBLE_LANES):
-        values = load_wide(point + chunk * DOUBLE_LANES)
-        squares = multiply_add(values, values, squares)
-    return lane_sum(squares)
+        norm = norm + cost_terms(metric, load_wide(point + chunk * DOUBLE_LANES))
+    return lane_sum(norm)
 
 
 cdef inline void across_rows(Floats* square, const float* scores, Py_ssize_t half) noexcept nogil:

@@ -29,12 +29,11 @@ cdef inline Span join(Span a, Span b) noexcept nogil:
 cdef void fit_grid(Grid* grid, Span span, double n_terms) noexcept nogil:
     cdef int spare = ilogb(n_terms) + 2, exponent
     frexp(span.largest, &exponent)
-    exponent += spare - 53
-    grid.n_levels = 1
-    while exponent > max(span.finest, -1074):
-        grid.rounders[grid.n_levels - 1] = ldexp(1.5, exponent + 52)
-        grid.n_levels += 1
+    grid.n_levels = 0
+    while grid.n_levels == 0 or exponent > max(span.finest, -1074):
         exponent += spare - 53
+        grid.rounders[grid.n_levels] = ldexp(1.5, max(exponent, -1074) + 52)
+        grid.n_levels += 1
 
 
 cdef inline void transfer(
@@ -44,14 +43,12 @@ cdef inline void transfer(
     cdef Summand part, rounder
     cdef Py_ssize_t level, at
     for level in range(grid.n_levels):
-        part = value
-        if level < grid.n_levels - 1:
-            if Summand is double:
-                rounder = grid.rounders[level]
-            else:
-                rounder = splat(<double> grid.rounders[level])
-            part = (value + rounder) - rounder
-            value = value - part
+        if Summand is double:
+            rounder = grid.rounders[level]
+        else:
+            rounder = splat(<double> grid.rounders[level])
+        part = (value + rounder) - rounder
+        value = value - part
         at = level * level_step
         if Summand is double:
             gains[at] += part

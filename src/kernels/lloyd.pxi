@@ -10,7 +10,10 @@ cdef class Lloyd(Owner):
     cdef Py_ssize_t max_iter
     cdef double tol
     cdef object report  # called with 1 after each iteration
+    cdef double threshold  # on the total shift; negative until the variance is known
     cdef double* scratch  # room for one centre
+    cdef char* idle  # by centre: left empty on purpose
+    cdef char* stale  # by cluster: set whenever its centre or its rows change
     cdef readonly Py_ssize_t n_iter, n_empty
     cdef readonly double inertia
 
@@ -20,48 +23,83 @@ cdef class Lloyd(Owner):
     ):
         self.partition, self.centres, self.survey = partition, partition.centres, survey
         self.max_iter, self.tol, self.report = max_iter, tol, report
+        self.threshold = -1 if tol > 0 else 0
         self.scratch = <double*> self.take(self.centres.stride, sizeof(double))
+        self.idle = <char*> self.take(2, self.centres.count)
+        self.stale = self.idle + self.centres.count
         partition.keep_sums()
 
     def fit(self):
         with nogil:
-            self.partition.prepare(&self.survey)
-            self.converge()
+            self.run()
+
+    def learn(self, cnp.ndarray history not None):
+        """One mini-batch step, which adds to `history`. Return the total squared shift."""
+        cdef double shift
+        self.partition.sums.history = <double*> contents(history, cnp.NPY_FLOAT64, self.centres.count)
+        with nogil:
+            self.prepare()
+            self.assign()
+            self.inertia = self.partition.measure(<Task> self.partition.measure_to_centres)
+            self.partition.sums.move_centres()
+            self.measure_moves(&shift)
+        return shift
+
+    cdef int prepare(self) except -1 nogil:
+        return self.partition.prepare(&self.survey)
+
+    cdef int run(self) except -1 nogil:
+        self.prepare()
+        self.converge()
+        self.inertia = self.partition.measure(<Task> self.partition.measure_to_centres)
+        return 0
 
     cdef int converge(self) except -1 nogil:
-        cdef double shift, threshold = 0
+        cdef double shift
         cdef bint moved = True, close = False
         self.n_iter = 0
         self.assign()
         while moved and not close and self.n_iter < self.max_iter:
             self.n_iter += 1
             close = not self.update()
-            if self.n_iter == 1 and self.tol > 0:
-                threshold = self.tol * self.variance()
+            if self.threshold < 0:
+                self.threshold = self.tol * self.variance()
             moved = self.measure_moves(&shift)
-            close &= shift <= threshold
+            close &= shift <= self.threshold
             if moved:
                 self.assign()
             if self.report is not None:
                 with gil:
                     self.report(1)
-        self.inertia = self.partition.measure(<Task> self.partition.measure_to_centres)
         return 0
 
     cdef int assign(self) except -1 nogil:
+        cdef Py_ssize_t centre
+        for centre in range(self.centres.count):
+            self.stale[centre] |= self.centres.moved[centre]
         self.partition.search.run()
-        self.n_empty = self.partition.sums.gather()
+        self.partition.sums.gather()
+        self.n_empty = 0
+        for centre in range(self.centres.count):
+            self.stale[centre] |= self.partition.sums.touched[centre]
+            self.n_empty += self.is_empty(centre)
         return 0
 
+    cdef inline bint is_empty(self, Py_ssize_t centre) noexcept nogil:
+        return self.partition.sums.masses[centre] == 0 and not self.idle[centre]
+
     cdef Py_ssize_t update(self) except -1 nogil:
-        """Move each centre to its mean, or to a far row if it has none. Count the latter."""
+        """Move each centre to the middle of its rows, or to a far row if it has none.
+
+        Return how many had none.
+        """
         cdef Shortlist* farthest = NULL
         cdef Py_ssize_t centre, n_restarted = 0
         if self.n_empty:
             farthest = self.partition.find_farthest(self.n_empty)
         self.partition.sums.move_centres()
         for centre in range(self.centres.count if farthest else 0):
-            if self.partition.sums.masses[centre] == 0 and n_restarted < farthest.count:
+            if self.is_empty(centre) and n_restarted < farthest.count:
                 self.partition.rows.read(farthest.entries[n_restarted].index, self.scratch)
                 self.centres.move(centre, self.scratch)
                 n_restarted += 1

@@ -89,17 +89,17 @@ cdef class Search(Owner):
         return 0
 
     cdef int prepare_filter(
-        self, double magnitude, Py_ssize_t batch_rows, bint keeps_points
+        self, double magnitude, Py_ssize_t batch_rows, Py_ssize_t n_staged, bint keeps_points
     ) except -1 nogil:
         cdef Py_ssize_t worker, slot
         Search.prepare(self, magnitude)
         self.filter.prepare(magnitude, keeps_points)
         self.batch_rows = min(batch_rows, self.blocks.size)
         for worker in range(self.team.size):
-            self.filter.make_batch(&self.desks[worker].batch, self.batch_rows)
+            self.filter.make_batch(&self.desks[worker].batch, self.batch_rows, min(n_staged, self.batch_rows))
             self.desks[worker].scores = <float*> self.take(2 * FLOAT_LANES * PANEL, sizeof(float))
-        self.slot_numbers = <float*> self.take(self.filter.n_panels * PANEL, sizeof(float))
-        for slot in range(self.filter.n_panels * PANEL):
+        self.slot_numbers = <float*> self.take(self.filter.n_panels * PANEL + 1, sizeof(float))
+        for slot in range(self.filter.n_panels * PANEL + 1):
             self.slot_numbers[slot] = slot
         return 0
 
@@ -108,21 +108,23 @@ cdef class Search(Owner):
         """Follow the centres' latest moves."""
         if self.batch_rows:
             self.filter.pack()
-            if self.bounded:
-                self.note_moves()
+            self.bounded &= self.filter.usable
+            if self.bounded and self.labelled:
+                self.follow_moves()
         self.team.run(<Task> self.search_block, <void*> self, self.blocks.count)
         self.centres.forget_moves()
         self.labelled = True
         return 0
 
-    cdef void note_moves(self) noexcept nogil:
+    cdef int follow_moves(self) except -1 nogil:
         """Work out how far the bounds must loosen."""
+        return 0
 
     cdef unsigned loosen(self, Py_ssize_t first) noexcept nogil:
         """Loosen the bounds of FLOAT_LANES rows, and set a bit for each whose label still holds."""
 
     cdef void search_batch(self, Desk* desk) noexcept nogil:
-        """Label the rows of the desk's batch, which is staged, and renew their bounds."""
+        """Label the rows of the desk's batch, and renew their bounds."""
 
     @cython.final
     cdef void search_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
@@ -146,7 +148,6 @@ cdef class Search(Owner):
             row += FLOAT_LANES
             if count >= capacity or (count and row >= stop):
                 batch.count = capacity if row < stop else count
-                self.rows.stage(self.filter.frame, batch)
                 self.search_batch(desk)
                 count -= batch.count
                 memmove(batch.offsets, batch.offsets + batch.count, count * sizeof(int32_t))
@@ -155,7 +156,6 @@ cdef class Search(Owner):
     cdef void search_exactly(self, Desk* desk, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Py_ssize_t row, centre
         cdef Ranked best
-        self.bounded = False
         for row in range(start, stop):
             best = Ranked(INFINITY, 0)
             for centre in range(self.centres.count):
@@ -163,14 +163,14 @@ cdef class Search(Owner):
             self.conclude(desk, row, best)
 
     @cython.final
-    cdef void settle(self, Desk* desk, int32_t member, float ceiling) noexcept nogil:
-        """Label a row exactly, given a ceiling on the squared distance to its nearest centre."""
-        cdef Py_ssize_t panel, lane, row = desk.batch.first + desk.batch.offsets[member]
-        cdef float base = desk.batch.norms[member] * self.filter.margin.keep - TINY
+    cdef void settle(self, Desk* desk, Batch* batch, int32_t member, float ceiling) noexcept nogil:
+        """Label a staged row exactly, given a ceiling on the cost of its nearest centre."""
+        cdef Py_ssize_t panel, lane, row = batch.first + batch.offsets[member]
+        cdef float base = batch.norms[member] * self.filter.margin.keep - TINY
         cdef Ranked best = Ranked(INFINITY, 0)
         for panel in range(self.filter.n_panels):
             if self.may_hold_nearest(row, panel):
-                self.filter.score(&desk.batch, &member, 1, panel, desk.scores)
+                self.filter.score(batch, &member, 1, panel, desk.scores)
                 for lane in range(self.filter.panel_size(panel)):
                     if not desk.scores[lane] + base > ceiling:
                         self.challenge(desk, row, self.filter.centre_in[panel * PANEL + lane], &best)
@@ -188,7 +188,7 @@ cdef class Search(Owner):
         if desk.n_distances % 1024 == 0 and self.team.should_stop(desk.worker):
             desk.n_distances -= 1  # so that every later challenge returns here too
             return
-        distance = self.rows.distance(row, self.centres.point(centre))
+        distance = self.rows.cost(row, self.centres.point(centre))
         if distance < best.key or (distance == best.key and centre < best.index):
             best[0] = Ranked(distance, centre)
 

@@ -3,6 +3,7 @@
 cdef struct Frame:  # The fast distances see a point as (point - origin) * scale, in float32.
     float* origin  # padded to whole vectors
     float scale
+    Metric metric
 
 
 cdef struct Batch:  # Some rows, made ready for the tile
@@ -10,10 +11,10 @@ cdef struct Batch:  # Some rows, made ready for the tile
     Py_ssize_t first  # the row that `offsets` count from
     int32_t* offsets
     float* points  # in the frame, each padded to whole vectors
-    float* norms  # squared
+    float* norms  # their costs from the origin
 
 
-cdef struct Point:  # A centre, as the exact distance reads it
+cdef struct Point:  # A centre, as the exact cost reads it
     const double* values  # padded with zeros to whole vectors
     const double* norm  # squared, as high and low part; kept for sparse rows only
 
@@ -29,6 +30,34 @@ cdef class Rows(Owner):
     cdef Py_ssize_t n_values
     cdef const double* weights  # NULL if all are 1
     cdef tuple sources
+    cdef readonly Metric metric
+    cdef readonly cnp.ndarray factor_array
+    cdef double* factors  # Under COSINE, these scale the rows to unit length; otherwise NULL.
+    cdef Blocks blocks
+
+    def use_metric(self, Metric metric, Team team not None):
+        """Measure by `metric` rather than by EUCLIDEAN, and return self."""
+        if metric == MANHATTAN and self.sparse:
+            raise ValueError("The Manhattan metric needs dense rows, not a sparse matrix.")
+        self.metric = metric
+        if metric == COSINE:
+            self.factor_array = np.empty(self.n_rows)
+            self.factors = <double*> cnp.PyArray_DATA(self.factor_array)
+            self.blocks = share(team, self.n_rows, 64 * self.n_terms)
+            with nogil:
+                team.run(<Task> self.find_factors, <void*> self, self.blocks.count)
+        return self
+
+    @cython.final
+    cdef void find_factors(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row, start, count
+        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            start = self.start(row)
+            count = self.start(row + 1) - start
+            if self.single:
+                self.factors[row] = unit_factor(<const float*> self.values + start, count)
+            else:
+                self.factors[row] = unit_factor(<const double*> self.values + start, count)
 
     cdef int hold(self, cnp.ndarray values, cnp.ndarray weights) except -1:
         self.single = is_single(values)
@@ -45,14 +74,22 @@ cdef class Rows(Owner):
     cdef inline double value(self, Py_ssize_t index) noexcept nogil:
         return (<float*> self.values)[index] if self.single else (<double*> self.values)[index]
 
+    @cython.final
+    cdef inline double factor(self, Py_ssize_t row) noexcept nogil:
+        return self.factors[row] if self.factors else 1.0
+
+    cdef Py_ssize_t start(self, Py_ssize_t row) noexcept nogil:
+        """The index of the row's first value."""
+        return row * self.n_features
+
     cdef void read(self, Py_ssize_t row, double* values) noexcept nogil:
         """Write the row's `n_features` values."""
 
     cdef bint same(self, Py_ssize_t row, Py_ssize_t other) noexcept nogil:
         """Whether two rows have equal values."""
 
-    cdef double distance(self, Py_ssize_t row, Point centre) noexcept nogil:
-        """The squared distance that defines which centre is nearest."""
+    cdef double cost(self, Py_ssize_t row, Point centre) noexcept nogil:
+        """The cost that defines which centre is nearest."""
 
     cdef void move(self, Py_ssize_t row, const Move* move) noexcept nogil:
         """Carry the row's values between two clusters' sums."""

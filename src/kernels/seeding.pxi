@@ -44,7 +44,7 @@ cdef class Seeder(Owner):
         self.rows, self.centres, self.team, self.survey = rows, centres, team, survey
         self.seed, self.report = seed, report
         self.n_trials = min(2 + <Py_ssize_t> (1.5 * log(centres.count)), MOST_TRIALS)
-        self.pool = Centres(rows, 64 if centres.count > 64 else 16)
+        self.pool = Centres(rows, clamp(round_up(2 * centres.count, 16), 16, 64))
         self.filter = Filter(rows, self.pool, team)
 
     def place(self):
@@ -74,7 +74,7 @@ cdef class Seeder(Owner):
         self.filter.prepare(self.survey.values.largest, False)
         self.batches = <Batch*> self.take(self.team.size, sizeof(Batch))
         for index in range(self.team.size):
-            self.filter.make_batch(self.batches + index, SEEDING_BATCH)
+            self.filter.make_batch(self.batches + index, 0, SEEDING_BATCH)
         self.members = <int32_t*> self.take(SEEDING_BATCH, sizeof(int32_t))
         for index in range(SEEDING_BATCH):
             self.members[index] = index
@@ -95,12 +95,12 @@ cdef class Seeder(Owner):
         return uniform(self.seed, self.n_draws)
 
     cdef int enter_trials(self, Py_ssize_t n_trials) except -1 nogil:
-        """List up to `n_trials` candidates, at least half as many, all from one pool."""
+        """List up to `n_trials` candidates, at least three quarters as many, all from one pool."""
         cdef Ranked candidate
         self.n_entered = 0
         while self.n_entered < n_trials:
             if self.next_candidate == self.pool.count:
-                if 2 * self.n_entered > n_trials:
+                if 4 * self.n_entered >= 3 * n_trials:
                     break
                 self.refill_pool()
                 self.n_entered = self.next_candidate = 0
@@ -222,7 +222,7 @@ cdef class Seeder(Owner):
     cdef void adopt_winner(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef const float* floors = self.floors + self.winner * self.padded
         cdef Py_ssize_t chunk, first, row, start = start_of(self.blocks, task)
-        cdef double distance, scale = self.filter.frame.scale
+        cdef double distance, scale = self.filter.cost_of(self.filter.frame.scale)
         cdef Floats floor, nearest, unsure
         cdef unsigned in_doubt
         for chunk in range(ceil_div(stop_of(self.blocks, task) - start, FLOAT_LANES)):
@@ -234,5 +234,5 @@ cdef class Seeder(Owner):
             while in_doubt:
                 row = first + lowest_bit(in_doubt)
                 in_doubt &= in_doubt - 1
-                distance = self.rows.distance(row, self.pool.point(self.winner)) * scale * scale
+                distance = self.rows.cost(row, self.pool.point(self.winner)) * scale
                 self.nearest[row] = min(self.nearest[row], distance)

@@ -1,7 +1,7 @@
 # Rows of a CSR matrix whose column indices are in range, sorted and distinct.
 
 cdef void squared_norm(const double* values, Py_ssize_t count, double* norm) noexcept nogil:
-    """Write the high and the low part, summed in the order that `SparseRows.distance` uses."""
+    """Write the high and the low part, summed in the order that `SparseRows.cost` uses."""
     cdef double high = 0, low = 0
     cdef Py_ssize_t index
     for index in range(count):
@@ -26,11 +26,14 @@ cdef class SparseRows(Rows):
         self.hold(values, weights)
         self.sources = (values, columns, starts, weights)
 
+    cdef Py_ssize_t start(self, Py_ssize_t row) noexcept nogil:
+        return self.starts[row]
+
     cdef void read(self, Py_ssize_t row, double* values) noexcept nogil:
         cdef Py_ssize_t entry
         memset(values, 0, self.n_features * sizeof(double))
         for entry in range(self.starts[row], self.starts[row + 1]):
-            values[self.columns[entry]] = self.value(entry)
+            values[self.columns[entry]] = self.value(entry) * self.factor(row)
 
     cdef bint same(self, Py_ssize_t row, Py_ssize_t other) noexcept nogil:
         cdef Py_ssize_t left = self.starts[row], left_stop = self.starts[row + 1]
@@ -47,14 +50,14 @@ cdef class SparseRows(Rows):
             left += 1
             right += 1
 
-    cdef double distance(self, Py_ssize_t row, Point centre) noexcept nogil:
+    cdef double cost(self, Py_ssize_t row, Point centre) noexcept nogil:
         # The columns not stored add the centre's norm less its stored columns' share. That
         # difference cancels, so both sides are summed in twice the precision.
         cdef double coordinate, difference, stored = 0, high = 0, low = 0
         cdef Py_ssize_t entry
         for entry in range(self.starts[row], self.starts[row + 1]):
             coordinate = centre.values[self.columns[entry]]
-            difference = self.value(entry) - coordinate
+            difference = self.value(entry) * self.factor(row) - coordinate
             stored += difference * difference
             add_compensated(&high, &low, coordinate * coordinate)
         return stored + max(0.0, (centre.norm[0] - high) + (centre.norm[1] - low))
@@ -62,7 +65,7 @@ cdef class SparseRows(Rows):
     cdef void move(self, Py_ssize_t row, const Move* move) noexcept nogil:
         cdef Py_ssize_t entry
         for entry in range(self.starts[row], self.starts[row + 1]):
-            move_value(move, self.value(entry), self.columns[entry])
+            move_value(move, self.value(entry) * self.factor(row), self.columns[entry])
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
         cdef Py_ssize_t member, row, entry
@@ -70,7 +73,7 @@ cdef class SparseRows(Rows):
         for member in range(batch.count):
             row, norm = batch.first + batch.offsets[member], 0
             for entry in range(self.starts[row], self.starts[row + 1]):
-                value = self.value(entry) * frame.scale
+                value = self.value(entry) * self.factor(row) * frame.scale
                 norm += value * value
             batch.norms[member] = norm
 
@@ -86,8 +89,11 @@ cdef class SparseRows(Rows):
             row = batch.first + batch.offsets[members[index]]
             sums[0], sums[1] = load(biases), load(biases + FLOAT_LANES)
             for entry in range(self.starts[row], self.starts[row + 1]):
-                value = self.value(entry) * frame.scale
+                value = self.value(entry) * self.factor(row) * frame.scale
                 point = &value
-                tile(&sums[0], panel + <Py_ssize_t> self.columns[entry] * PANEL, 2, &point, 1, 1, 1)
+                score_tile(
+                    EUCLIDEAN, &sums[0], panel + <Py_ssize_t> self.columns[entry] * PANEL, 2,
+                    &point, 1, 1,
+                )
             store(scores + index * PANEL, sums[0])
             store(scores + index * PANEL + FLOAT_LANES, sums[1])

@@ -4,7 +4,6 @@ cdef enum:
     SHARD_BYTES = 1 << 23  # Sums this large are shared between workers, under locks.
 
 
-@cython.final
 cdef class Sums(Owner):
     """Each worker adds to a shard. A cluster's cell holds its sums by level, then its weight's."""
 
@@ -13,7 +12,8 @@ cdef class Sums(Owner):
     cdef Team team
     cdef Grid value_grid, weight_grid
     cdef double weight_scale  # a power of two that keeps weight * value within range
-    cdef bint rounds
+    cdef bint rounds, weighs_only
+    cdef double* history  # for mini-batches: the weight that each centre already stands for
     cdef Py_ssize_t n_shards, cell_size, weight_at, flags_stride
     cdef double* cells
     cdef char* touched  # by shard and cluster
@@ -25,7 +25,7 @@ cdef class Sums(Owner):
     def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
         self.rows, self.centres, self.team = rows, centres, team
 
-    cdef int prepare(self, const Survey* survey) except -1 nogil:
+    cdef int prepare(self, const Survey* survey, const int32_t* labels) except -1 nogil:
         cdef Py_ssize_t count = self.centres.count, stride = self.centres.stride
         cdef int shift = clamp(-ilogb(survey.weights.largest), -1000, 1000)
         cdef Span weights = Span(ldexp(survey.weights.largest, shift), survey.weights.finest + shift)
@@ -34,11 +34,11 @@ cdef class Sums(Owner):
         )
         cdef int weight_bits = ilogb(weights.largest) - weights.finest
         self.weight_scale = ldexp(1, shift)
-        self.rounds = weight_bits > (28 if self.rows.single else 0)
+        self.rounds = weight_bits > (28 if self.rows.single and not self.rows.factors else 0)
         fit_grid(&self.weight_grid, weights, survey.n_rows)
         fit_grid(&self.value_grid, products, survey.n_rows * (1 + self.rounds))
 
-        self.weight_at = self.value_grid.n_levels * stride
+        self.weight_at = 0 if self.weighs_only else self.value_grid.n_levels * stride
         self.cell_size = self.weight_at + round_up(self.weight_grid.n_levels, DOUBLE_LANES)
         self.n_shards = clamp(
             max(SHARD_BYTES // (8 * count * self.cell_size), ceil_div(8 * self.team.size, count)),
@@ -54,9 +54,11 @@ cdef class Sums(Owner):
         self.blocks = share(self.team, count, 32 * self.cell_size * self.n_shards)
         return 0
 
+    @cython.final
     cdef inline double* cell(self, Py_ssize_t shard, Py_ssize_t cluster) noexcept nogil:
         return self.cells + (shard * self.centres.count + cluster) * self.cell_size
 
+    @cython.final
     cdef void move(
         self, Py_ssize_t row, Py_ssize_t source, Py_ssize_t target, Py_ssize_t worker
     ) noexcept nogil:
@@ -72,7 +74,8 @@ cdef class Sums(Owner):
         if self.locks:  # The lower cluster first, so that no two workers wait for each other.
             self.lock(shard, min(source, target), True)
             self.lock(shard, max(source, target), True)
-        self.rows.move(row, &move)
+        if not self.weighs_only:
+            self.rows.move(row, &move)
         transfer(
             &self.weight_grid, move.weight, move.gains + self.weight_at,
             move.loses + self.weight_at if source >= 0 else NULL, 1,
@@ -84,18 +87,15 @@ cdef class Sums(Owner):
             self.lock(shard, source, False)
             self.lock(shard, target, False)
 
+    @cython.final
     cdef inline void lock(self, Py_ssize_t shard, Py_ssize_t cluster, bint hold) noexcept nogil:
         if cluster >= 0:
             while self.locks[shard * self.centres.count + cluster].exchange(hold) and hold:
                 sched_yield()
 
-    cdef Py_ssize_t gather(self) except -1 nogil:
-        """Fold the shards into the first, weigh the clusters, and count the empty ones."""
-        cdef Py_ssize_t cluster, n_empty = 0
-        self.team.run(<Task> self.gather_some, <void*> self, self.blocks.count)
-        for cluster in range(self.centres.count):
-            n_empty += self.masses[cluster] == 0
-        return n_empty
+    cdef int gather(self) except -1 nogil:
+        """Fold the shards into the first, and weigh the clusters."""
+        return self.team.run(<Task> self.gather_some, <void*> self, self.blocks.count)
 
     cdef void gather_some(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Py_ssize_t cluster, shard
@@ -108,6 +108,7 @@ cdef class Sums(Owner):
             if self.touched[cluster]:
                 self.masses[cluster] = self.weigh(cluster, &low)
 
+    @cython.final
     cdef void absorb(self, Py_ssize_t cluster, double* cell) noexcept nogil:
         """Empty a cell into the cluster's first."""
         cdef double* total = self.cell(0, cluster)
@@ -127,10 +128,13 @@ cdef class Sums(Owner):
         cdef Py_ssize_t cluster
         for cluster in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
             if self.touched[cluster] and self.masses[cluster] > 0:
-                self.find_mean(cluster, mean)
+                self.find_middle(cluster, mean, worker)
+                if self.history:
+                    self.blend(cluster, mean)
                 self.centres.move(cluster, mean)
             self.touched[cluster] = False
 
+    @cython.final
     cdef double weigh(self, Py_ssize_t cluster, double* low) noexcept nogil:
         """The cluster's scaled weight; `low` takes what rounding left out."""
         cdef double rest = 0, high = 0
@@ -141,7 +145,17 @@ cdef class Sums(Owner):
         add_compensated(&high, low, rest)
         return high
 
-    cdef void find_mean(self, Py_ssize_t cluster, double* mean) noexcept nogil:
+    cdef void blend(self, Py_ssize_t cluster, double* mean) noexcept nogil:
+        """Make `mean` the running mean of these rows and of those the centre stood for."""
+        cdef const double* centre = self.centres.at(cluster)
+        cdef double kept, mass = self.masses[cluster] / self.weight_scale
+        cdef Py_ssize_t feature
+        kept = self.history[cluster] / (self.history[cluster] + mass)
+        self.history[cluster] += mass
+        for feature in range(self.centres.n_features):
+            mean[feature] += kept * (centre[feature] - mean[feature])
+
+    cdef void find_middle(self, Py_ssize_t cluster, double* mean, Py_ssize_t worker) noexcept nogil:
         """Divide in twice the precision, so that the mean of equal rows is that row."""
         cdef const double* cell = self.cell(0, cluster)
         cdef double mass_low, mass = self.weigh(cluster, &mass_low)

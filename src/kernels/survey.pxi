@@ -46,6 +46,8 @@ cdef class Surveyor(Owner):
             survey.weights = join(survey.weights, self.partials[worker].weights)
             survey.finite &= self.partials[worker].finite
             survey.n_weighted += self.partials[worker].n_weighted
+        if self.rows.metric == COSINE:  # Unit vectors are summed to this many bits.
+            survey.values = Span(1.0000001, -64)
         return 0
 
     cdef void scan_values(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:

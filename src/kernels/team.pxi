@@ -129,7 +129,7 @@ cdef inline Blocks share(Team team, Py_ssize_t n_items, Py_ssize_t cost) noexcep
 
     The cut depends on the team's size, so it suits only work whose result does not depend on it.
     """
-    cdef Py_ssize_t size = n_items if team.size == 1 else ceil_div(n_items, 16 * team.size)
+    cdef Py_ssize_t size = n_items if team.size == 1 else ceil_div(n_items, 8 * team.size)
     return cut(n_items, clamp(size, 1 + (1 << 19) // cost, 1 + (1 << 30) // cost))
 
 

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
 from typing import Any, Self
-
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from protoclust._engine.parameters import (
     RandomStateLike,
@@ -17,17 +12,68 @@ from protoclust._engine.parameters import (
     check_verbose,
     draw_seed,
 )
-from protoclust._engine.search import bounds_budget
-from protoclust._engine.validation import FloatArray, check_matrix, check_weights, record_features
-from protoclust.kmeans import starts
-from protoclust.kmeans.base import CentreModel
-from protoclust.kmeans.problem import Problem
-
-MOST_CLUSTERS = 2**24  # The kernels count centres in float32.
+from protoclust._engine.validation import record_features
+from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, pose, warn_if_empty
+from protoclust.kmeans.problem import METRICS, Settings, Solution
+from protoclust.kmeans.solver import Plan, make_plan, solve
 
 
 class KMeans(CentreModel):
-    """K-means clustering."""
+    """K-means clustering, exact and the same on any number of threads.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : "k-means++", "random", array or callable, default="k-means++"
+        The start. An array has shape (n_clusters, n_features), and a callable returns one from
+        ``(X, n_clusters, random_state=...)``. "kmeans++" is the same as "k-means++".
+    n_init : int or "auto", default="auto"
+        Restarts, of which the best is kept. "auto" is 10 for "random" or a callable, otherwise 1.
+    max_iter : int, default=300
+        The most iterations of one run of Lloyd's algorithm.
+    tol : float, default=1e-4
+        A run stops once the centres' squared shifts sum to at most this share of the features'
+        mean weighted variance.
+    algorithm : {"auto", "elkan", "lloyd", "full"}, default="auto"
+        "elkan" skips distances by the triangle inequality, and "lloyd" or "full" computes them
+        all. "auto" is the faster for the shape. The result is the same.
+    metric : {"euclidean", "cosine", "manhattan"}, default="euclidean"
+        The centre is the mean, the normalized mean of the normalized rows, or the median. Under
+        "cosine" a row of zeros is at distance 1 from every centre, moves none and has label 0.
+        "manhattan" needs dense rows in memory or in a memory map.
+    refine : "auto" or bool, default="auto"
+        Search beyond Lloyd's local optimum. "auto" does a bounded amount when `init` is a string.
+        True goes on until it stops paying, and False is plain k-means.
+    precompute_distances : "auto" or bool, default="auto"
+        Memory for bounds: half the size of X but at least 128 MiB, unlimited, or none.
+    copy_x : bool, default=True
+        Has no effect: X is never changed.
+    n_jobs : int, optional
+        Threads. None is every core, up to OMP_NUM_THREADS; -1 is every core, -2 all but one.
+    random_state : int, RandomState or Generator, optional
+    verbose : int, default=0
+        Show progress on stderr.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+    labels_ : ndarray of shape (n_samples,)
+        Equal to ``predict(X)``.
+    inertia_ : float
+        The weighted sum of the rows' squared Euclidean, cosine or Manhattan distances to their
+        centres.
+    n_iter_ : int
+        Iterations of the last run of Lloyd's algorithm.
+
+    Examples
+    --------
+    >>> from protoclust import KMeans
+    >>> model = KMeans(2, init=[[0, 0], [9, 9]]).fit([[1, 2], [1, 4], [10, 2], [10, 4]])
+    >>> model.cluster_centers_.tolist(), model.inertia_
+    ([[1.0, 3.0], [10.0, 3.0]], 4.0)
+    >>> model.predict([[0, 0], [12, 3]]).tolist()
+    [0, 1]
+    """
 
     def __init__(
         self,
@@ -38,6 +84,8 @@ class KMeans(CentreModel):
         max_iter: int = 300,
         tol: float = 1e-4,
         algorithm: str = "auto",
+        metric: str = "euclidean",
+        refine: bool | str = "auto",
         precompute_distances: bool | str = "auto",
         copy_x: bool = True,
         n_jobs: int | None = None,
@@ -50,6 +98,8 @@ class KMeans(CentreModel):
         self.max_iter = max_iter
         self.tol = tol
         self.algorithm = algorithm
+        self.metric = metric
+        self.refine = refine
         self.precompute_distances = precompute_distances
         self.copy_x = copy_x
         self.n_jobs = n_jobs
@@ -58,58 +108,31 @@ class KMeans(CentreModel):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
-        k = check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)
-        max_iter = check_integer("max_iter", self.max_iter, 1)
-        tol = check_number("tol", self.tol, 0)
+        settings, plan = self._check_parameters()
+        problem = pose(X, sample_weight, settings)
+        return self._adopt(X, solve(problem, plan, draw_seed(self.random_state)))
+
+    def _check_parameters(self) -> tuple[Settings, Plan]:
         algorithm = check_choice("algorithm", self.algorithm, ("auto", "elkan", "lloyd", "full"))
         keep = check_choice(
             "precompute_distances", self.precompute_distances, ("auto", True, False)
         )
         check_choice("copy_x", self.copy_x, (True, False))
-        verbose = check_verbose(self.verbose)
+        settings = Settings(
+            n_clusters=check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS),
+            metric=check_choice("metric", self.metric, METRICS),
+            n_jobs=self.n_jobs,
+            max_iter=check_integer("max_iter", self.max_iter, 1, 2**62),
+            tol=check_number("tol", self.tol, 0),
+            keep_bounds=algorithm in ("auto", "elkan") and keep,
+            verbose=check_verbose(self.verbose),
+        )
+        return settings, make_plan(self.init, self.n_init, self.refine)
 
-        matrix = check_matrix(X)
-        if matrix.shape[0] < k:
-            raise ValueError(f"n_samples={matrix.shape[0]} should be >= n_clusters={k}.")
-        problem = Problem(matrix, check_weights(sample_weight, matrix.shape[0]), k, self.n_jobs)
-        budget = bounds_budget(
-            algorithm in ("auto", "elkan") and keep, matrix.size * matrix.dtype.itemsize
-        )
-        best = min(
-            (
-                problem.converge(start, max_iter, tol, budget, verbose)
-                for start in self._starts(problem, verbose)
-            ),
-            key=lambda solution: solution.inertia,
-        )
-        if best.n_empty:
-            warnings.warn(
-                f"Number of distinct clusters ({k - best.n_empty}) found smaller than "
-                f"n_clusters ({k}). X may have too few distinct rows.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        record_features(self, X, matrix)
-        self.cluster_centers_, self.labels_ = best.centres, best.labels
-        self.inertia_, self.n_iter_ = best.inertia, best.n_iter
-        self._n_distances = best.n_distances
+    def _adopt(self, X: Any, solution: Solution) -> Self:
+        warn_if_empty(solution)
+        record_features(self, X, solution.centres)
+        self.cluster_centers_, self.labels_ = solution.centres, solution.labels
+        self.inertia_, self.n_iter_ = solution.inertia, solution.n_iter
+        self._n_distances = solution.n_distances
         return self
-
-    def _starts(self, problem: Problem, verbose: int) -> Iterator[FloatArray]:
-        init, seed = self.init, draw_seed(self.random_state)
-        if isinstance(init, str):
-            check_choice("init", init, ("k-means++", "kmeans++", "random"))
-        elif not callable(init):
-            yield starts.given(problem, init)
-            return
-        n_init = self.n_init
-        if n_init == "auto":
-            n_init = 10 if callable(init) or init == "random" else 1
-        state = check_random_state(seed) if callable(init) else None
-        for restart in range(check_integer("n_init", n_init, 1)):
-            if callable(init):
-                yield starts.given(problem, init(problem.X, problem.n_clusters, random_state=state))
-            elif init == "random":
-                yield starts.random_rows(problem, seed + (restart << 32))
-            else:
-                yield starts.plus_plus(problem, seed + (restart << 32), verbose)

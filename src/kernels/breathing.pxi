@@ -1,0 +1,201 @@
+# Search beyond Lloyd's local optimum by breathing (Fritzke, arXiv 2006.15666): add centres where
+# the error is high, iterate, remove as many of the least useful, iterate, and keep what is better.
+#
+# Centres never come or go. Spare ones wait far outside the rows, and to the bounds a centre that is
+# added or removed has only moved, so a breath costs no more than its neighbourhood. Every choice
+# rests on exact costs, so the search is the same whatever the bounds.
+
+cdef double SPLIT_STEP = 0.1  # the share of the way from a centre to a row at which its twin starts
+cdef double PARKING_DISTANCE = 3.5  # in magnitudes; rows are at most 2 apart in each feature
+cdef double LEAST_GAIN = 1e-4  # of the inertia, for a breath to count as a success
+
+
+cdef struct Effort:
+    Py_ssize_t iterations  # in all
+    Py_ssize_t per_breath  # the most iterations after adding, and after removing
+    Py_ssize_t patience  # failures in a row that end the search
+
+
+@cython.final
+cdef class Breather(Owner):
+    """Improves the first `n_clusters` centres of `lloyd`. The others are spare."""
+
+    cdef Lloyd lloyd
+    cdef Partition partition
+    cdef Centres centres, best
+    cdef Py_ssize_t n_clusters, n_spare
+    cdef Effort effort
+    cdef uint64_t seed, n_draws
+    cdef double best_inertia
+    cdef double* parking
+    cdef double* scratch
+    cdef char* best_idle
+    cdef char* frozen
+    cdef Ranked* ranking
+    cdef Ranked* partners  # by centre: the cost of its cheapest merger, and with which
+    cdef Blocks blocks
+    cdef readonly Py_ssize_t n_iter
+
+    def __init__(self, Lloyd lloyd not None, Py_ssize_t n_clusters, Effort effort, uint64_t seed):
+        self.lloyd, self.partition, self.centres = lloyd, lloyd.partition, lloyd.centres
+        self.n_clusters, self.n_spare = n_clusters, self.centres.count - n_clusters
+        self.effort, self.seed = effort, seed
+        self.best = Centres(self.partition.rows, self.centres.count)
+
+    def refine(self):
+        """Return the best centres found."""
+        with nogil:
+            self.run()
+        return self.best.to_array()[: self.n_clusters]
+
+    cdef int run(self) except -1 nogil:
+        cdef Py_ssize_t depth = self.n_spare, failures = 0
+        cdef double inertia
+        self.prepare()
+        self.lloyd.converge()
+        self.remember(self.partition.appraise(self.lloyd.stale, self.draw_seed()))
+        self.lloyd.max_iter = self.effort.per_breath
+        while (
+            self.n_iter < self.effort.iterations and failures < self.effort.patience
+            and self.best_inertia > 0
+        ):
+            self.add(depth, failures)
+            self.iterate()
+            self.remove(depth, failures)
+            self.iterate()
+            inertia = self.partition.appraise(self.lloyd.stale, self.draw_seed())
+            if inertia < self.best_inertia * (1 - LEAST_GAIN):
+                failures = 0
+            else:
+                failures += 1
+                depth = depth - ceil_div(depth, 4) or self.n_spare
+            if inertia < self.best_inertia:
+                self.remember(inertia)
+            elif inertia > self.best_inertia * (1 + TOLERATED):
+                self.recall()
+        self.close_ranks()
+        return 0
+
+    cdef int prepare(self) except -1 nogil:
+        cdef Py_ssize_t index, count = self.centres.count
+        self.parking = <double*> self.take(2 * self.centres.stride, sizeof(double))
+        self.scratch = self.parking + self.centres.stride
+        for index in range(self.centres.n_features):
+            self.parking[index] = PARKING_DISTANCE * self.lloyd.survey.values.largest
+        for index in range(self.n_clusters, count):
+            self.park(index)
+        self.best_idle = <char*> self.take(2, count)
+        self.frozen = self.best_idle + count
+        self.ranking = <Ranked*> self.take(2 * count, sizeof(Ranked))
+        self.partners = self.ranking + count
+        self.blocks = share(self.partition.team, count, 8 * count * (self.centres.n_features + 8))
+        return self.lloyd.prepare()
+
+    cdef inline uint64_t draw_seed(self) noexcept nogil:
+        self.n_draws += 1
+        return scramble(self.seed + scramble(self.n_draws))
+
+    cdef inline double jitter(self, Py_ssize_t failures) noexcept nogil:
+        """A random factor, the wider the longer the plain ranking has failed."""
+        return (1 - uniform(self.draw_seed(), 0)) ** min(JITTER * failures, MOST_JITTER)
+
+    cdef int iterate(self) except -1 nogil:
+        self.lloyd.converge()
+        self.n_iter += self.lloyd.n_iter + 1
+        return 0
+
+    cdef void park(self, Py_ssize_t centre) noexcept nogil:
+        self.centres.jump(centre, self.parking)
+        self.lloyd.idle[centre] = True
+
+    cdef void add(self, Py_ssize_t depth, Py_ssize_t failures) noexcept nogil:
+        """Give each of the clusters with the most error a twin, a step towards one of its rows."""
+        cdef Py_ssize_t centre, feature, place, spare = 0, count = 0
+        cdef double step = 1 if self.centres.n_categorical else SPLIT_STEP
+        cdef const double* parent
+        for centre in range(self.centres.count):
+            if self.partition.errors[centre] > 0 and not self.lloyd.idle[centre]:
+                self.ranking[count] = Ranked(-self.partition.errors[centre] * self.jitter(failures), centre)
+                count += 1
+        qsort(self.ranking, count, sizeof(Ranked), compare_ranked)
+        for place in range(min(depth, count)):
+            centre = self.ranking[place].index
+            parent = self.centres.at(centre)
+            self.partition.rows.read(self.partition.picks[centre].index, self.scratch)
+            for feature in range(self.centres.n_features):
+                self.scratch[feature] = parent[feature] + step * (self.scratch[feature] - parent[feature])
+            while not self.lloyd.idle[spare]:
+                spare += 1
+            self.centres.move(spare, self.scratch)
+            self.lloyd.idle[spare] = False
+
+    cdef int remove(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
+        """Park the centres that are cheapest to merge, but not both of a pair if it can be helped."""
+        cdef Py_ssize_t centre, place, round, count = 0
+        self.partition.team.run(<Task> self.find_partners, <void*> self, self.blocks.count)
+        for centre in range(self.centres.count):
+            if not self.lloyd.idle[centre]:
+                self.ranking[count] = Ranked(self.partners[centre].key * self.jitter(failures), centre)
+                count += 1
+        qsort(self.ranking, count, sizeof(Ranked), compare_ranked)
+        memset(self.frozen, 0, self.centres.count)
+        depth = count - self.n_clusters
+        for round in range(2):
+            for place in range(count):
+                centre = self.ranking[place].index
+                if depth and not self.lloyd.idle[centre] and (round or not self.frozen[centre]):
+                    self.park(centre)
+                    self.frozen[self.partners[centre].index] = True
+                    depth -= 1
+        return 0
+
+    cdef void find_partners(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        """Ward's cost of a merger, which needs no pass over the rows."""
+        cdef const double* masses = self.partition.sums.masses
+        cdef Py_ssize_t centre, other
+        cdef Ranked best
+        cdef double cost
+        for centre in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            best = Ranked(INFINITY if masses[centre] else 0, centre)
+            for other in range(self.centres.count if masses[centre] else 0):
+                if masses[other] and other != centre:
+                    cost = masses[centre] * masses[other] / (masses[centre] + masses[other]) * exact_cost(
+                        self.centres.metric, self.centres.at(centre), 1, self.centres.at(other),
+                        self.centres.n_features,
+                    )
+                    if cost < best.key:
+                        best = Ranked(cost, other)
+            self.partners[centre] = best
+
+    cdef void remember(self, double inertia) noexcept nogil:
+        cdef Py_ssize_t count = self.centres.count
+        self.best_inertia = inertia
+        memcpy(self.best.values, self.centres.values, count * self.centres.stride * sizeof(double))
+        memcpy(self.best_idle, self.lloyd.idle, count)
+
+    cdef int recall(self) except -1 nogil:
+        cdef Py_ssize_t centre
+        for centre in range(self.centres.count):
+            self.centres.jump(centre, self.best.at(centre))
+        memcpy(self.lloyd.idle, self.best_idle, self.centres.count)
+        self.lloyd.assign()
+        self.partition.appraise(self.lloyd.stale, self.draw_seed())
+        self.n_iter += 1
+        return 0
+
+    cdef void close_ranks(self) noexcept nogil:
+        """Move the best centres that sit in spare places into the places of the parked."""
+        cdef Py_ssize_t centre, spare = self.n_clusters
+        for centre in range(self.n_clusters):
+            if self.best_idle[centre]:
+                while self.best_idle[spare]:
+                    spare += 1
+                self.best.jump(centre, self.best.at(spare))
+                spare += 1
+        for centre in range(self.n_clusters, self.centres.count):
+            memset(self.best.at(centre), 0, self.centres.stride * sizeof(double))
+
+cdef double TOLERATED = 0, JITTER = 0.1, MOST_JITTER = 2
+def knobs(a, b, c):
+    global TOLERATED, JITTER, MOST_JITTER
+    TOLERATED, JITTER, MOST_JITTER = a, b, c

@@ -1,0 +1,109 @@
+# Weighted medians, feature by feature: the centres of MANHATTAN.
+
+cdef struct Weighted:
+    double value
+    int64_t weight  # in units small enough to hold it, and large enough that sums are exact
+
+
+cdef double weighted_median(Weighted* items, Py_ssize_t count, int64_t total) noexcept nogil:
+    """Quickselect. Where a whole interval is median, its midpoint."""
+    cdef Py_ssize_t index, n_less, n_same
+    cdef int64_t before = 0, less, same
+    cdef double pivot, following = INFINITY
+    cdef uint64_t draws = 0
+    while True:
+        draws += 1
+        pivot = items[<Py_ssize_t> (uniform(count, draws) * count)].value
+        n_less = move_to_front(items, count, pivot, &less)
+        if 2 * (before + less) >= total:
+            count, following = n_less, pivot
+            continue
+        n_same = move_to_front(items + n_less, count - n_less, nextafter(pivot, INFINITY), &same)
+        items, count, before = items + n_less + n_same, count - n_less - n_same, before + less + same
+        if 2 * before > total:
+            return pivot
+        if 2 * before == total:
+            for index in range(count):
+                following = min(following, items[index].value)
+            return (pivot + following) / 2
+
+
+cdef inline Py_ssize_t move_to_front(
+    Weighted* items, Py_ssize_t count, double limit, int64_t* weight
+) noexcept nogil:
+    """Put the items below `limit` first, without branching; count and weigh them."""
+    cdef Py_ssize_t index, n_below = 0
+    cdef int64_t is_below, total = 0
+    cdef Weighted item
+    for index in range(count):
+        item, items[index] = items[index], items[n_below]
+        items[n_below], is_below = item, item.value < limit
+        n_below += is_below
+        total += item.weight * is_below
+    weight[0] = total
+    return n_below
+
+
+@cython.final
+cdef class Medians(Sums):
+    """Keeps only the clusters' weights as rows move, and lists their members when it needs them."""
+
+    cdef const int32_t* labels
+    cdef Blocks row_blocks
+    cdef int64_t* places  # by block of rows and cluster: where its members go
+    cdef int64_t* members
+    cdef Weighted* items  # beside `members`
+
+    cdef int prepare(self, const Survey* survey, const int32_t* labels) except -1 nogil:
+        self.labels, self.weighs_only = labels, True
+        self.row_blocks = cut(self.rows.n_rows, ceil_div(self.rows.n_rows, self.team.size))
+        self.places = <int64_t*> self.take(self.team.size * self.centres.count, sizeof(int64_t))
+        self.members = <int64_t*> self.take(self.rows.n_rows, sizeof(int64_t))
+        self.items = <Weighted*> self.take(self.rows.n_rows, sizeof(Weighted))
+        Sums.prepare(self, survey, labels)
+        self.blocks = cut(self.centres.count, 1)
+        return 0
+
+    cdef int move_centres(self) except -1 nogil:
+        cdef Py_ssize_t cluster, block, count = self.centres.count
+        cdef int64_t size, place = 0
+        memset(self.places, 0, self.row_blocks.count * count * sizeof(int64_t))
+        self.team.run(<Task> self.count_members, <void*> self, self.row_blocks.count)
+        for cluster in range(count):
+            for block in range(self.row_blocks.count):
+                size, self.places[block * count + cluster] = self.places[block * count + cluster], place
+                place += size
+        self.team.run(<Task> self.list_members, <void*> self, self.row_blocks.count)
+        return Sums.move_centres(self)
+
+    cdef void count_members(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef int64_t* places = self.places + task * self.centres.count
+        cdef Py_ssize_t row
+        for row in range(start_of(self.row_blocks, task), stop_of(self.row_blocks, task)):
+            places[self.labels[row]] += 1
+
+    cdef void list_members(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef int64_t* places = self.places + task * self.centres.count
+        cdef Py_ssize_t row
+        for row in range(start_of(self.row_blocks, task), stop_of(self.row_blocks, task)):
+            self.members[places[self.labels[row]]] = row
+            places[self.labels[row]] += 1
+
+    cdef void find_middle(self, Py_ssize_t cluster, double* middle, Py_ssize_t worker) noexcept nogil:
+        cdef const int64_t* ends = self.places + (self.row_blocks.count - 1) * self.centres.count
+        cdef Py_ssize_t start = ends[cluster - 1] if cluster else 0
+        cdef Py_ssize_t feature, index, row, count, width = self.rows.n_features
+        cdef double unit = ldexp(self.weight_scale, 60 - ilogb(self.masses[cluster]))
+        cdef Weighted* items = self.items + start
+        cdef int64_t total
+        for feature in range(width):
+            count = total = 0
+            for index in range(start, ends[cluster]):
+                row = self.members[index]
+                items[count].value = self.rows.value(row * width + feature)
+                items[count].weight = <int64_t> (self.rows.weight(row) * unit)
+                total += items[count].weight
+                count += items[count].weight > 0
+            middle[feature] = weighted_median(items, count, total)
+            if count > 4096 and self.team.should_stop(worker):
+                return

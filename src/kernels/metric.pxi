@@ -1,0 +1,75 @@
+# The metrics that centres can minimise. A row's cost is its term of the objective.
+
+cpdef enum Metric:
+    EUCLIDEAN  # cost: the squared distance
+    COSINE  # the same, between unit vectors
+    MANHATTAN  # cost: the distance
+
+cdef enum:
+    STRANDS = 8  # interleaved partial sums of the exact cost, on every instruction set
+    STRAND_VECTORS = STRANDS // DOUBLE_LANES
+
+
+cdef inline double cost_term(Metric metric, double difference) noexcept nogil:
+    return fabs(difference) if metric == MANHATTAN else difference * difference
+
+
+cdef inline Reals cost_terms(Metric metric, Reals differences) noexcept nogil:
+    return absolute(differences) if metric == MANHATTAN else differences * differences
+
+
+cdef inline double exact_cost(
+    Metric metric, const real* row, double factor, const double* centre, Py_ssize_t n_features
+) noexcept nogil:
+    """The definition, for `row * factor`: eight strands, summed as a tree, then the rest in order."""
+    cdef Doubles sums[STRAND_VECTORS]
+    cdef Doubles differences
+    cdef double strands[STRANDS]
+    cdef double total = 0
+    cdef Py_ssize_t chunk, part, feature, n_chunks = n_features // STRANDS
+    if n_chunks:
+        for part in range(STRAND_VECTORS):
+            sums[part] = splat(0.0)
+        for chunk in range(n_chunks):
+            for part in range(STRAND_VECTORS):
+                feature = chunk * STRANDS + part * DOUBLE_LANES
+                differences = load_wide(row + feature) * splat(factor) - load(centre + feature)
+                sums[part] = sums[part] + cost_terms(metric, differences)
+        for part in range(STRAND_VECTORS):
+            store(&strands[part * DOUBLE_LANES], sums[part])
+        total = ((strands[0] + strands[1]) + (strands[2] + strands[3])) + (
+            (strands[4] + strands[5]) + (strands[6] + strands[7])
+        )
+    for feature in range(n_chunks * STRANDS, n_features):
+        total += cost_term(metric, row[feature] * factor - centre[feature])
+    return total
+
+
+cdef double unit_factor(const real* values, Py_ssize_t count) noexcept nogil:
+    """What scales `values` to length 1, or 0 if they are all zero. Zeros do not affect it."""
+    cdef double value, scale, squares = 0, largest = 0
+    cdef Py_ssize_t index
+    for index in range(count):
+        squares += <double> values[index] * values[index]
+    if 1e-200 < squares < 1e200 or squares != squares:
+        return 1 / sqrt(squares)
+    for index in range(count):
+        largest = max(largest, fabs(values[index]))
+    if largest < 1e-300:
+        return 0
+    squares, scale = 0, ldexp(1, -ilogb(largest))
+    for index in range(count):
+        value = values[index] * scale
+        squares += value * value
+    return scale / sqrt(squares)
+
+
+cdef inline void score_tile(
+    Metric metric, Floats* sums, const float* panel, int n_vectors, const float** points,
+    int n_points, Py_ssize_t n_features,
+) noexcept nogil:
+    """The tile that the filter needs for this metric."""
+    if metric == MANHATTAN:
+        tile(sums, panel, n_vectors, points, n_points, 1, n_features)  # ABS
+    else:
+        tile(sums, panel, n_vectors, points, n_points, 1, n_features)

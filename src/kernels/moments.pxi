@@ -1,0 +1,181 @@
+# The sufficient statistics of a mixture, summed chunk by chunk as the E step finds the posteriors.
+
+# A posterior below 2**NEGLIGIBLE is lost in the rounding of its row's others, and is skipped.
+cdef enum:
+    NEGLIGIBLE = -64
+
+
+cdef struct Members:  # The rows of a chunk that count towards one component
+    Py_ssize_t count
+    int32_t rows[CHUNK + FLOAT_LANES]
+    double shares[CHUNK]  # weight * posterior, by row
+
+
+@cython.final
+cdef class MomentSum(OrderedSum):
+    """One pass that sums the log-likelihood and, if there are `anchors`, the moments about them.
+
+    The second moments are `n_matrices` matrices, one for each component or one for all, or if
+    that is 0, a diagonal for each. If `hard`, each row goes wholly to its likeliest component.
+    """
+
+    cdef Densities densities
+    cdef const double* anchors
+    cdef Py_ssize_t n_anchors, n_matrices
+    cdef Py_ssize_t firsts, seconds  # where those start in the sums, after the counts
+    cdef bint hard
+    cdef double* strips  # two sets for each worker
+
+    def __init__(
+        self, Densities densities not None, anchors=None, Py_ssize_t n_matrices=0, bint hard=False
+    ):
+        cdef Py_ssize_t count = 0 if anchors is None else densities.n_components
+        cdef Py_ssize_t width = densities.width, stride = densities.stride
+        if n_matrices not in (0, 1, count):
+            raise ValueError(f"Expected 0, 1 or {count} matrices.")
+        self.densities, self.hard = densities, hard
+        self.n_anchors, self.n_matrices = count, n_matrices
+        if count:
+            self.anchors = padded_copy(self, anchors, count, width)
+        if n_matrices:
+            self.strips = <double*> self.take(
+                2 * densities.team.size * CHUNK * stride, sizeof(double)
+            )
+        self.firsts = round_up(2 + count, WIDE)
+        self.seconds = self.firsts + count * stride
+        self.plan(
+            densities.team,
+            densities.rows.n_rows,
+            self.seconds + (n_matrices * width or count) * stride,
+        )
+
+    def collect(self):
+        """The total weight, the log-likelihood, and the moments of order 0, 1 and 2.
+
+        Only the lower triangles of matrices hold moments.
+        """
+        cdef Py_ssize_t width = self.densities.width, stride = self.densities.stride
+        sums = self.add_up()
+        firsts = sums[self.firsts:self.seconds].reshape(-1, stride)[:, :width]
+        seconds = sums[self.seconds:][:(self.n_matrices * width or self.n_anchors) * stride]
+        seconds = seconds.reshape((-1, width, stride) if self.n_matrices else (-1, stride))
+        counts = sums[2:2 + self.n_anchors]
+        return float(sums[0]), float(sums[1]), counts, firsts, seconds[..., :width]
+
+    cdef void add_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, double* sums, Py_ssize_t worker
+    ) noexcept nogil:
+        cdef double weights[CHUNK]
+        cdef double scales[CHUNK]
+        cdef Chunk chunk
+        cdef Members members
+        cdef Py_ssize_t component
+        while start < stop:
+            chunk = self.densities.score(start, stop, worker)
+            if self.hard:
+                self.densities.harden(chunk)
+            else:  # The floor keeps slow subnormal numbers out of the products.
+                self.densities.exponentiate(chunk, 2 * NEGLIGIBLE)
+            self.weigh(chunk, start, weights, scales, sums)
+            for component in range(self.n_anchors):
+                if self.densities.is_interrupted(worker):
+                    return
+                sums[2 + component] += enlist(&members, chunk, component, weights, scales)
+                if members.count:
+                    self.add_members(&members, chunk, component, sums, worker)
+            start += CHUNK
+
+    cdef inline void weigh(
+        self, Chunk chunk, Py_ssize_t start, double* weights, double* scales, double* sums
+    ) noexcept nogil:
+        """Find what turns each row's scores into shares. Add up the weight and log-likelihood."""
+        cdef Py_ssize_t row, part, first
+        cdef Doubles weight, term, zero = splat(0.0), total = zero, likelihood = zero
+        for row in range(chunk.n_panels * WIDE):
+            weights[row] = self.densities.rows.weight(start + row) if row < chunk.count else 0
+        for part in range(2 * chunk.n_panels):
+            first = part * DOUBLE_LANES
+            weight = load(weights + first)
+            term = weight * load(chunk.log_densities + first)
+            total, likelihood = total + weight, likelihood + where_below(zero, weight, term, zero)
+            term = weight / load(chunk.totals + first)
+            store(scales + first, where_below(zero, weight, term, zero))
+        sums[0] += lane_sum(total)
+        sums[1] += lane_sum(likelihood)
+
+    cdef inline void add_members(
+        self, const Members* members, Chunk chunk, Py_ssize_t component, double* sums,
+        Py_ssize_t worker,
+    ) noexcept nogil:
+        cdef Py_ssize_t width = self.densities.width, stride = self.densities.stride
+        cdef const double* anchor = self.anchors + component * stride
+        cdef double* firsts = sums + self.firsts + component * stride
+        cdef double* seconds = sums + self.seconds
+        cdef double* strips
+        if self.n_matrices:
+            strips = self.strips + 2 * worker * CHUNK * stride
+            add_deviations(firsts, strips, False, members, chunk.points, anchor, stride)
+            seconds += component % self.n_matrices * width * stride
+            add_scatter(seconds, strips + CHUNK * stride, strips, members.count, width)
+        else:
+            seconds += component * stride
+            add_deviations(firsts, seconds, True, members, chunk.points, anchor, stride)
+
+
+cdef inline double enlist(
+    Members* members, Chunk chunk, Py_ssize_t component, const double* weights, const double* scales
+) noexcept nogil:
+    """List the rows whose share is not negligible, and return the sum of their shares."""
+    cdef Py_ssize_t index, half, first, count = 0
+    cdef Doubles share, least, zero = splat(0.0), total = zero, cutoff = splat(ldexp(1, NEGLIGIBLE))
+    cdef unsigned bits
+    for index in range(chunk.n_panels):
+        bits = 0
+        for half in range(2):
+            first = index * WIDE + half * DOUBLE_LANES
+            share = load(chunk.scores + component * CHUNK + first) * load(scales + first)
+            least = load(weights + first) * cutoff
+            bits |= below(least, share) << (half * DOUBLE_LANES)
+            total = total + where_below(least, share, share, zero)
+            store(&members.shares[first], share)
+        count += list_bits(&members.rows[count], bits, index * WIDE)
+    members.count = count
+    return lane_sum(total)
+
+
+cdef inline void add_deviations(
+    double* firsts, double* target, bint squared, const Members* members, const double* points,
+    const double* anchor, Py_ssize_t stride,
+) noexcept nogil:
+    """Add the members' weighted deviations from `anchor` to `firsts`.
+
+    If `squared`, add their weighted squares to `target`. If not, write them there in strips, first
+    plain and then weighted.
+    """
+    cdef Py_ssize_t strip, member, row, half, feature, place, count = members.count
+    cdef Doubles centre[2]
+    cdef Doubles linear[2]
+    cdef Doubles quadratic[2]
+    cdef Doubles deviation, weighted
+    for strip in range(stride // WIDE):
+        for half in range(2):
+            centre[half] = load(anchor + strip * WIDE + half * DOUBLE_LANES)
+            linear[half] = quadratic[half] = splat(0.0)
+        for member in range(count):
+            row = members.rows[member]
+            for half in range(2):
+                feature = strip * WIDE + half * DOUBLE_LANES
+                deviation = load(points + row * stride + feature) - centre[half]
+                weighted = deviation * splat(<double> members.shares[row])
+                linear[half] = linear[half] + weighted
+                if squared:
+                    quadratic[half] = multiply_add(weighted, deviation, quadratic[half])
+                else:
+                    place = strip_index(member, feature)
+                    store(target + place, deviation)
+                    store(target + place + CHUNK * stride, weighted)
+        for half in range(2):
+            feature = strip * WIDE + half * DOUBLE_LANES
+            store(firsts + feature, load(firsts + feature) + linear[half])
+            if squared:
+                store(target + feature, load(target + feature) + quadratic[half])

@@ -1,0 +1,72 @@
+# What a fitted mixture says of each row.
+
+@cython.final
+cdef class Posteriors(Owner):
+    """One pass that fills whichever outputs are given. The real ones have the rows' type."""
+
+    cdef Densities densities
+    cdef Blocks blocks
+    cdef int64_t* labels
+    cdef void* log_densities
+    cdef void* probabilities
+    cdef atomic[int] failed
+
+    def __init__(self, Densities densities not None):
+        self.densities = densities
+
+    def fill(self, labels=None, log_densities=None, probabilities=None):
+        """Return whether every row's log density is finite. If not, the outputs mean nothing."""
+        cdef Densities densities = self.densities
+        cdef Py_ssize_t n_rows = densities.rows.n_rows, count = densities.n_components
+        cdef int kind = cnp.NPY_FLOAT32 if densities.rows.single else cnp.NPY_FLOAT64
+        self.labels, self.log_densities, self.probabilities = NULL, NULL, NULL
+        if labels is not None:
+            self.labels = <int64_t*> contents(labels, cnp.NPY_INT64, n_rows)
+        if log_densities is not None:
+            self.log_densities = contents(log_densities, kind, n_rows)
+        if probabilities is not None:
+            self.probabilities = contents(probabilities, kind, n_rows * count)
+        self.blocks = cut(n_rows, 4 * CHUNK)
+        with nogil:
+            densities.team.run(<Task> self.fill_block, <void*> self, self.blocks.count)
+        return not self.failed.load()
+
+    cdef void fill_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row, start = start_of(self.blocks, task), stop = stop_of(self.blocks, task)
+        cdef Chunk chunk
+        while start < stop:
+            chunk = self.densities.score(start, stop, worker)
+            for row in range(chunk.count):
+                if not isfinite(chunk.peaks[row]):
+                    self.failed.store(True)
+                if self.labels:
+                    self.labels[start + row] = <int64_t> chunk.labels[row]
+            if self.log_densities or self.probabilities:
+                self.densities.exponentiate(chunk, -INFINITY)
+                if self.densities.rows.single:
+                    write_posteriors(
+                        <float*> self.log_densities, <float*> self.probabilities,
+                        chunk, start, self.densities.n_components,
+                    )
+                else:
+                    write_posteriors(
+                        <double*> self.log_densities, <double*> self.probabilities,
+                        chunk, start, self.densities.n_components,
+                    )
+            start += CHUNK
+
+
+cdef void write_posteriors(
+    real* log_densities, real* probabilities, Chunk chunk, Py_ssize_t start, Py_ssize_t n_components
+) noexcept nogil:
+    cdef Py_ssize_t row, component
+    cdef double scale
+    for row in range(chunk.count):
+        if log_densities:
+            log_densities[start + row] = <real> chunk.log_densities[row]
+        if probabilities:
+            scale = 1 / chunk.totals[row]
+            for component in range(n_components):
+                probabilities[(start + row) * n_components + component] = <real> (
+                    chunk.scores[component * CHUNK + row] * scale
+                )

@@ -58,7 +58,7 @@ cdef class MomentSum(OrderedSum):
         sums = self.add_up()
         firsts = sums[self.firsts:self.seconds].reshape(-1, stride)[:, :width]
         seconds = sums[self.seconds:][:(self.n_matrices * width or self.n_anchors) * stride]
-        seconds = seconds.reshape((-1, width, stride) if self.n_matrices else (-1, stride))
+        seconds = seconds.reshape([-1, width, stride] if self.n_matrices else [-1, stride])
         counts = sums[2:2 + self.n_anchors]
         return float(sums[0]), float(sums[1]), counts, firsts, seconds[..., :width]
 

@@ -19,7 +19,8 @@ cdef class Posteriors(Owner):
         cdef Densities densities = self.densities
         cdef Py_ssize_t n_rows = densities.rows.n_rows, count = densities.n_components
         cdef int kind = cnp.NPY_FLOAT32 if densities.rows.single else cnp.NPY_FLOAT64
-        self.labels, self.log_densities, self.probabilities = NULL, NULL, NULL
+        self.labels = NULL
+        self.log_densities = self.probabilities = NULL
         if labels is not None:
             self.labels = <int64_t*> contents(labels, cnp.NPY_INT64, n_rows)
         if log_densities is not None:

@@ -1,0 +1,5 @@
+"""Gaussian mixtures, fitted by expectation-maximization."""
+
+from protoclust.mixture.estimator import GaussianMixture
+
+__all__ = ["GaussianMixture"]

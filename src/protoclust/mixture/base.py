@@ -1,0 +1,114 @@
+"""What a Gaussian mixture can do once it has parameters."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
+from protoclust._engine.validation import FloatArray, check_features, check_weights
+from protoclust.mixture.covariance import FORMS, Doubles, Form
+from protoclust.mixture.passes import Mixture, Moments, Output, Request, describe_rows, sum_moments
+from protoclust.mixture.starts import check_shaped
+
+
+class MixtureModel(DensityMixin, BaseEstimator):
+    """Predicts from `weights_`, `means_` and `precisions_cholesky_` as they are at each call."""
+
+    covariance_type: str
+    n_jobs: int | None
+    random_state: RandomStateLike
+    weights_: FloatArray
+    means_: FloatArray
+    covariances_: FloatArray
+    precisions_cholesky_: FloatArray
+
+    def predict(self, X: Any) -> NDArray[np.int64]:
+        """The index of each row's likeliest component. The lowest wins a tie."""
+        return self._describe(X, "labels")
+
+    def predict_proba(self, X: Any) -> FloatArray:
+        """Each component's posterior probability, of shape (n_samples, n_components)."""
+        return self._describe(X, "probabilities")
+
+    def score_samples(self, X: Any) -> FloatArray:
+        """The log of the mixture's density at each row."""
+        return self._describe(X, "log_densities")
+
+    def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
+        """The weighted mean log-likelihood of the rows. `y` is ignored."""
+        sums = self._sum(X, sample_weight)
+        return sums.log_likelihood / sums.weight
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion on X. Lower is better. A weight counts as rows."""
+        sums = self._sum(X, sample_weight)
+        return self._n_parameters() * math.log(sums.weight) - 2 * sums.log_likelihood
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion on X. Lower is better. A weight counts as rows."""
+        return -2 * self._sum(X, sample_weight).log_likelihood + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1) -> tuple[FloatArray, NDArray[np.int64]]:
+        """Draw rows from the mixture, seeded by `random_state`.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows, in order of component.
+        y : ndarray of shape (n_samples,)
+            The component of each.
+        """
+        check_is_fitted(self)
+        n_samples = check_integer("n_samples", n_samples, 1)
+        weights, means = self._checked_weights_and_means(None)
+        covariances = self._checked_spread("covariances_", means.shape)
+        generator = np.random.default_rng(draw_seed(self.random_state))
+        counts = generator.multinomial(n_samples, weights / weights.sum())
+        X = np.empty((n_samples, means.shape[1]))
+        for component, rows in enumerate(np.split(X, counts.cumsum()[:-1])):
+            generator.standard_normal(out=rows)
+            rows[:] = means[component] + self._form().colour(rows, covariances, component)
+        return X, np.repeat(np.arange(len(counts)), counts)
+
+    def _describe(self, X: Any, output: Output) -> NDArray[Any]:
+        X = check_features(self, X, accept_sparse=False)
+        return describe_rows(X, self._mixture(X.shape[1]), output, self.n_jobs)
+
+    def _sum(self, X: Any, sample_weight: Any) -> Moments:
+        X = check_features(self, X, accept_sparse=False)
+        weights = check_weights(sample_weight, X.shape[0])
+        return sum_moments(X, weights, self._mixture(X.shape[1]), Request(), self.n_jobs)
+
+    def _n_parameters(self) -> int:
+        n_components, n_features = np.shape(self.means_)
+        n_covariances = self._form().count_parameters(n_components, n_features)
+        return int(n_covariances + n_components * n_features + n_components - 1)
+
+    def _form(self) -> Form:
+        return FORMS[check_choice("covariance_type", self.covariance_type, FORMS)]
+
+    def _mixture(self, n_features: int) -> Mixture:
+        weights, means = self._checked_weights_and_means(n_features)
+        factors = self._checked_spread("precisions_cholesky_", means.shape)
+        return Mixture(self._form(), weights, means, factors)
+
+    def _checked_weights_and_means(self, n_features: int | None) -> tuple[Doubles, Doubles]:
+        n_components = max(np.size(self.weights_), 1)
+        weights = check_shaped("weights_", self.weights_, (n_components,))
+        if weights.min() < 0 or weights.max() == 0:
+            raise ValueError("weights_ must not be negative, nor all zero.")
+        n_features = n_features or np.size(self.means_) // n_components or 1
+        return weights, check_shaped("means_", self.means_, (n_components, n_features))
+
+    def _checked_spread(self, name: str, means_shape: tuple[int, ...]) -> Doubles:
+        form = self._form()
+        array = check_shaped(name, getattr(self, name), form.shape(*means_shape))
+        if form.diagonals(array).min() <= 0:
+            raise ValueError(f"The diagonal entries of {name} must be positive.")
+        return array

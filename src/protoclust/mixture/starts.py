@@ -1,0 +1,96 @@
+"""Where EM starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array
+
+from protoclust._engine.rows import check_magnitude
+from protoclust.mixture.covariance import FORMS, Doubles, Form
+from protoclust.mixture.em import EM, Estimate
+from protoclust.mixture.passes import Mixture
+
+# The parameters of KMeans behind each `init_params` that starts from centres.
+KMEANS_RECIPES: dict[str, dict[str, Any]] = {
+    "kmeans": {},
+    "k-means++": {"max_iter": 1},
+    "random_from_data": {"max_iter": 1, "init": "random"},
+}
+
+
+@dataclass(frozen=True)
+class Given:
+    """The parts of a start that the caller supplies."""
+
+    weights: Doubles | None
+    means: Doubles | None
+    covariances: Doubles | None
+
+    def override(self, start: Estimate) -> Estimate:
+        """`start`, with the given parts in place of its own."""
+        return assemble(
+            start.mixture.form,
+            start.mixture.weights if self.weights is None else self.weights,
+            start.mixture.means if self.means is None else self.means,
+            start.covariances if self.covariances is None else self.covariances,
+        )
+
+
+def check_given(weights: Any, means: Any, precisions: Any, form: Form, k: int, d: int) -> Given:
+    """Check a start for `k` components and `d` features. Any part may be None."""
+    covariances = None
+    if weights is not None:
+        weights = check_shaped("weights_init", weights, (k,))
+        if weights.min() < 0 or weights.max() > 1:
+            raise ValueError("weights_init should be in the range [0, 1].")
+        if abs(weights.sum() - 1) > 1e-6:
+            raise ValueError(f"weights_init should be normalized, but sums to {weights.sum():.7g}.")
+    if means is not None:
+        means = check_shaped("means_init", means, (k, d))
+        check_magnitude("means_init", np.abs(means).max(), d, 1)
+    if precisions is not None:
+        covariances = form.invert(check_shaped("precisions_init", precisions, form.shape(k, d)))
+    return Given(weights, means, covariances)
+
+
+def check_shaped(name: str, values: Any, shape: tuple[int, ...]) -> Doubles:
+    """Return finite `values` of this shape as a C-contiguous float64 array."""
+    if np.shape(values) != shape:
+        raise ValueError(f"{name} should have the shape {shape}, but has {np.shape(values)}.")
+    if type(values) is not np.ndarray or values.dtype.kind != "f":
+        values = check_array(values, ensure_2d=False, allow_nd=True, input_name=name)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return np.require(values, np.float64, ["C", "A"])
+
+
+def assemble(form: Form, weights: Doubles, means: Doubles, covariances: Doubles) -> Estimate:
+    """An estimate made of copies. The covariances of a single component serve them all."""
+    covariances = np.broadcast_to(covariances, form.shape(*means.shape)).copy()
+    mixture = Mixture(form, weights.copy(), means.copy(), form.factor(covariances))
+    return Estimate(mixture, covariances)
+
+
+def from_centres(em: EM, centres: Doubles) -> Estimate:
+    """A component for the rows nearest to each centre."""
+    ones = np.ones(len(centres))
+    return em.step(Mixture(FORMS["spherical"], ones, centres, ones), hard=True)[0]
+
+
+def around_means(em: EM, means: Doubles) -> Estimate:
+    """Equal components at `means`, which gives one that no row is nearest to its chance."""
+    cells = from_centres(em, means)
+    pooled = em.form.pool(cells.covariances, cells.mixture.weights)
+    return assemble(em.form, np.full(len(means), 1 / len(means)), means, pooled)
+
+
+def at_random(em: EM, n_components: int, shape: tuple[int, int], seed: int) -> Estimate:
+    """What random posteriors would give: the Gaussian of all rows, each mean moved a little."""
+    n_rows, n_features = shape
+    whole = from_centres(em, np.zeros((1, n_features)))
+    noise = np.random.default_rng(seed).standard_normal((n_components, n_features))
+    means = whole.mixture.means + em.form.colour(noise, whole.covariances, 0) / np.sqrt(3 * n_rows)
+    return assemble(em.form, np.full(n_components, 1 / n_components), means, whole.covariances)

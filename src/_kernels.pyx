@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, fabs, fma, frexp, ilogb, isfinite, ldexp, log, 
 from libc.math cimport nextafter
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport qsort
-from libc.string cimport memcpy, memmove, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 from kernels.vector cimport *
 
@@ -20,6 +20,7 @@ cnp.import_array()
 # Foundations
 include "kernels/memory.pxi"
 include "kernels/team.pxi"
+include "kernels/jobs.pxi"
 include "kernels/random.pxi"
 include "kernels/total.pxi"
 include "kernels/elementary.pxi"
@@ -45,6 +46,7 @@ include "kernels/elkan.pxi"
 include "kernels/farthest.pxi"
 include "kernels/medians.pxi"
 include "kernels/partition.pxi"
+include "kernels/remote.pxi"
 include "kernels/lloyd.pxi"
 include "kernels/breathing.pxi"
 include "kernels/seeding.pxi"

@@ -11,19 +11,21 @@ cdef double LEAST_GAIN = 1e-4  # of the inertia, for a breath to count as a succ
 
 
 cdef struct Effort:
+    Py_ssize_t depth  # the most centres in one breath
     Py_ssize_t iterations  # in all
     Py_ssize_t per_breath  # the most iterations after adding, and after removing
     Py_ssize_t patience  # failures in a row that end the search
 
 
 @cython.final
-cdef class Breather(Owner):
-    """Improves the first `n_clusters` centres of `lloyd`. The others are spare."""
+cdef class Breather(Job):
+    """Improves the centres of `lloyd`, of which the last `effort.depth` are spare."""
 
     cdef Lloyd lloyd
-    cdef Partition partition
-    cdef Centres centres, best
-    cdef Py_ssize_t n_clusters, n_spare
+    cdef Passes passes
+    cdef Centres centres
+    cdef readonly Centres best  # the result, in its first `n_clusters`
+    cdef Py_ssize_t n_clusters
     cdef Effort effort
     cdef uint64_t seed, n_draws
     cdef double best_inertia
@@ -36,24 +38,18 @@ cdef class Breather(Owner):
     cdef Blocks blocks
     cdef readonly Py_ssize_t n_iter
 
-    def __init__(self, Lloyd lloyd not None, Py_ssize_t n_clusters, Effort effort, uint64_t seed):
-        self.lloyd, self.partition, self.centres = lloyd, lloyd.partition, lloyd.centres
-        self.n_clusters, self.n_spare = n_clusters, self.centres.count - n_clusters
+    def __init__(self, Lloyd lloyd not None, Effort effort, uint64_t seed):
+        self.lloyd, self.passes, self.centres = lloyd, lloyd.passes, lloyd.centres
+        self.n_clusters = self.centres.count - effort.depth
         self.effort, self.seed = effort, seed
-        self.best = Centres(self.partition.rows, self.centres.count)
-
-    def refine(self):
-        """Return the best centres found."""
-        with nogil:
-            self.run()
-        return self.best.to_array()[: self.n_clusters]
+        self.best = Centres(self.passes.rows, self.centres.count)
 
     cdef int run(self) except -1 nogil:
-        cdef Py_ssize_t depth = self.n_spare, failures = 0
+        cdef Py_ssize_t depth = self.effort.depth, failures = 0
         cdef double inertia
         self.prepare()
         self.lloyd.converge()
-        self.remember(self.partition.appraise(self.lloyd.stale, self.draw_seed()))
+        self.remember(self.passes.appraise(self.lloyd.stale, self.draw_seed()))
         self.lloyd.max_iter = self.effort.per_breath
         while (
             self.n_iter < self.effort.iterations and failures < self.effort.patience
@@ -63,12 +59,12 @@ cdef class Breather(Owner):
             self.iterate()
             self.remove(depth, failures)
             self.iterate()
-            inertia = self.partition.appraise(self.lloyd.stale, self.draw_seed())
+            inertia = self.passes.appraise(self.lloyd.stale, self.draw_seed())
             if inertia < self.best_inertia * (1 - LEAST_GAIN):
                 failures = 0
             else:
                 failures += 1
-                depth = depth - ceil_div(depth, 4) or self.n_spare
+                depth = depth - ceil_div(depth, 4) or self.effort.depth
             if inertia < self.best_inertia:
                 self.remember(inertia)
             elif inertia > self.best_inertia * (1 + TOLERATED):
@@ -88,7 +84,7 @@ cdef class Breather(Owner):
         self.frozen = self.best_idle + count
         self.ranking = <Ranked*> self.take(2 * count, sizeof(Ranked))
         self.partners = self.ranking + count
-        self.blocks = share(self.partition.team, count, 8 * count * (self.centres.n_features + 8))
+        self.blocks = share(self.passes.team, count, 8 * count * (self.centres.n_features + 8))
         return self.lloyd.prepare()
 
     cdef inline uint64_t draw_seed(self) noexcept nogil:
@@ -108,31 +104,32 @@ cdef class Breather(Owner):
         self.centres.jump(centre, self.parking)
         self.lloyd.idle[centre] = True
 
-    cdef void add(self, Py_ssize_t depth, Py_ssize_t failures) noexcept nogil:
+    cdef int add(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
         """Give each of the clusters with the most error a twin, a step towards one of its rows."""
         cdef Py_ssize_t centre, feature, place, spare = 0, count = 0
         cdef double step = 1 if self.centres.n_categorical else SPLIT_STEP
         cdef const double* parent
         for centre in range(self.centres.count):
-            if self.partition.errors[centre] > 0 and not self.lloyd.idle[centre]:
-                self.ranking[count] = Ranked(-self.partition.errors[centre] * self.jitter(failures), centre)
+            if self.passes.errors[centre] > 0 and not self.lloyd.idle[centre]:
+                self.ranking[count] = Ranked(-self.passes.errors[centre] * self.jitter(failures), centre)
                 count += 1
         qsort(self.ranking, count, sizeof(Ranked), compare_ranked)
         for place in range(min(depth, count)):
             centre = self.ranking[place].index
             parent = self.centres.at(centre)
-            self.partition.rows.read(self.partition.picks[centre].index, self.scratch)
+            self.passes.read(self.passes.picks[centre].index, self.scratch)
             for feature in range(self.centres.n_features):
                 self.scratch[feature] = parent[feature] + step * (self.scratch[feature] - parent[feature])
             while not self.lloyd.idle[spare]:
                 spare += 1
             self.centres.move(spare, self.scratch)
             self.lloyd.idle[spare] = False
+        return 0
 
     cdef int remove(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
         """Park the centres that are cheapest to merge, but not both of a pair if it can be helped."""
         cdef Py_ssize_t centre, place, round, count = 0
-        self.partition.team.run(<Task> self.find_partners, <void*> self, self.blocks.count)
+        self.passes.team.run(<Task> self.find_partners, <void*> self, self.blocks.count)
         for centre in range(self.centres.count):
             if not self.lloyd.idle[centre]:
                 self.ranking[count] = Ranked(self.partners[centre].key * self.jitter(failures), centre)
@@ -151,7 +148,7 @@ cdef class Breather(Owner):
 
     cdef void find_partners(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         """Ward's cost of a merger, which needs no pass over the rows."""
-        cdef const double* masses = self.partition.sums.masses
+        cdef const double* masses = self.passes.sums.masses
         cdef Py_ssize_t centre, other
         cdef Ranked best
         cdef double cost
@@ -179,7 +176,7 @@ cdef class Breather(Owner):
             self.centres.jump(centre, self.best.at(centre))
         memcpy(self.lloyd.idle, self.best_idle, self.centres.count)
         self.lloyd.assign()
-        self.partition.appraise(self.lloyd.stale, self.draw_seed())
+        self.passes.appraise(self.lloyd.stale, self.draw_seed())
         self.n_iter += 1
         return 0
 

@@ -1,10 +1,10 @@
 # The k-means loop.
 
 @cython.final
-cdef class Lloyd(Owner):
-    """Moves the centres of a partition to a local optimum."""
+cdef class Lloyd(Job):
+    """Moves the centres to a local optimum."""
 
-    cdef Partition partition
+    cdef Passes passes
     cdef Centres centres
     cdef Survey survey
     cdef Py_ssize_t max_iter
@@ -18,40 +18,36 @@ cdef class Lloyd(Owner):
     cdef readonly double inertia
 
     def __init__(
-        self, Partition partition not None, Survey survey, Py_ssize_t max_iter, double tol,
+        self, Passes passes not None, Survey survey, Py_ssize_t max_iter, double tol,
         report=None,
     ):
-        self.partition, self.centres, self.survey = partition, partition.centres, survey
+        self.passes, self.centres, self.survey = passes, passes.centres, survey
         self.max_iter, self.tol, self.report = max_iter, tol, report
         self.threshold = -1 if tol > 0 else 0
         self.scratch = <double*> self.take(self.centres.stride, sizeof(double))
         self.idle = <char*> self.take(2, self.centres.count)
         self.stale = self.idle + self.centres.count
-        partition.keep_sums()
-
-    def fit(self):
-        with nogil:
-            self.run()
+        passes.keep_sums()
 
     def learn(self, cnp.ndarray history not None):
         """One mini-batch step, which adds to `history`. Return the total squared shift."""
         cdef double shift
-        self.partition.sums.history = <double*> contents(history, cnp.NPY_FLOAT64, self.centres.count)
+        self.passes.sums.history = <double*> contents(history, cnp.NPY_FLOAT64, self.centres.count)
         with nogil:
             self.prepare()
             self.assign()
-            self.inertia = self.partition.measure(<Task> self.partition.measure_to_centres)
-            self.partition.sums.move_centres()
+            self.inertia = self.passes.measure(False)
+            self.passes.sums.move_centres()
             self.measure_moves(&shift)
         return shift
 
     cdef int prepare(self) except -1 nogil:
-        return self.partition.prepare(&self.survey)
+        return self.passes.prepare(&self.survey)
 
     cdef int run(self) except -1 nogil:
         self.prepare()
         self.converge()
-        self.inertia = self.partition.measure(<Task> self.partition.measure_to_centres)
+        self.inertia = self.passes.measure(False)
         return 0
 
     cdef int converge(self) except -1 nogil:
@@ -77,16 +73,15 @@ cdef class Lloyd(Owner):
         cdef Py_ssize_t centre
         for centre in range(self.centres.count):
             self.stale[centre] |= self.centres.moved[centre]
-        self.partition.search.run()
-        self.partition.sums.gather()
+        self.passes.assign()
         self.n_empty = 0
         for centre in range(self.centres.count):
-            self.stale[centre] |= self.partition.sums.touched[centre]
+            self.stale[centre] |= self.passes.sums.touched[centre]
             self.n_empty += self.is_empty(centre)
         return 0
 
     cdef inline bint is_empty(self, Py_ssize_t centre) noexcept nogil:
-        return self.partition.sums.masses[centre] == 0 and not self.idle[centre]
+        return self.passes.sums.masses[centre] == 0 and not self.idle[centre]
 
     cdef Py_ssize_t update(self) except -1 nogil:
         """Move each centre to the middle of its rows, or to a far row if it has none.
@@ -96,18 +91,18 @@ cdef class Lloyd(Owner):
         cdef Shortlist* farthest = NULL
         cdef Py_ssize_t centre, n_restarted = 0
         if self.n_empty:
-            farthest = self.partition.find_farthest(self.n_empty)
-        self.partition.sums.move_centres()
+            farthest = self.passes.find_farthest(self.n_empty)
+        self.passes.sums.move_centres()
         for centre in range(self.centres.count if farthest else 0):
             if self.is_empty(centre) and n_restarted < farthest.count:
-                self.partition.rows.read(farthest.entries[n_restarted].index, self.scratch)
+                self.passes.read(farthest.entries[n_restarted].index, self.scratch)
                 self.centres.move(centre, self.scratch)
                 n_restarted += 1
         return n_restarted
 
     cdef double variance(self) except -1 nogil:
         """The mean over the features of their weighted variance."""
-        return self.partition.scatter() / self.survey.total_weight / self.centres.n_features
+        return self.passes.scatter() / self.survey.total_weight / self.centres.n_features
 
     cdef bint measure_moves(self, double* shift) noexcept nogil:
         """Write the total squared shift, and return whether any centre moved."""

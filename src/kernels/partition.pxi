@@ -1,89 +1,61 @@
-# Rows in this process's memory, with their labels, bounds and sums.
+# The passes over the rows that k-means asks for, and how rows in this process make them.
 
-cdef struct Account:  # What one worker has seen of one cluster
+cdef struct Account:  # What has been seen of one cluster
     Total error
-    Ranked pick
+    Ranked pick  # the row that leads a race in which a larger error runs faster
 
 
-@cython.final
-cdef class Partition(Owner):
-    """The passes over the rows that Lloyd's loop asks for."""
+cdef class Passes(Owner):
+    """Rows, wherever they are, with their labels and their clusters' sums."""
 
     cdef Rows rows
-    cdef Centres centres
+    cdef readonly Centres centres
     cdef Team team
-    cdef readonly Search search
     cdef Sums sums
-    cdef Blocks blocks
-    cdef Centres reference  # what `measure_block` measures to: the centres, or one point
-    cdef double* distances  # where it leaves each row's, if not NULL
+    cdef Centres reference  # one point
     cdef Total* totals  # by worker
-    cdef Shortlist* shortlists  # by worker
     cdef Account* accounts  # by worker and cluster
     cdef double* errors  # each cluster's share of the inertia
-    cdef Ranked* picks  # a row of each cluster, drawn by its share of the error
-    cdef const char* stale
-    cdef uint64_t seed
+    cdef Ranked* picks  # a row of each cluster, likelier the more of the error it has
 
-    def __init__(self, Search search not None):
-        self.search = search
-        self.rows, self.centres, self.team = search.rows, search.centres, search.team
-        self.reference = Centres(self.rows, 1)
-        self.blocks = share(self.team, self.rows.n_rows, 32 * (self.rows.n_terms + 8))
-        self.totals = <Total*> self.take(self.team.size, sizeof(Total))
-
-    def inertia(self, cnp.ndarray distances=None):
-        """The weighted sum of squared distances; `distances` takes each row's own."""
-        cdef double inertia
-        if not self.search.labelled:
-            raise ValueError("The rows have no labels yet.")
-        if distances is not None:
-            self.distances = <double*> contents(distances, cnp.NPY_FLOAT64, self.rows.n_rows)
-        with nogil:
-            inertia = self.measure(<Task> self.measure_to_centres)
-        self.distances = NULL
-        return inertia
+    def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
+        self.rows, self.centres, self.team = rows, centres, team
+        self.reference = Centres(rows, 1)
+        self.totals = <Total*> self.take(team.size, sizeof(Total))
 
     cdef int keep_sums(self) except -1:
         kind = Medians if self.rows.metric == MANHATTAN else Sums
-        self.sums = self.search.sums = kind(self.rows, self.centres, self.team)
+        self.sums = kind(self.rows, self.centres, self.team)
         return 0
 
     cdef int prepare(self, const Survey* survey) except -1 nogil:
-        self.sums.prepare(survey, self.search.labels)
-        return self.search.prepare(max(survey.values.largest, self.centres.magnitude()))
+        """Make room for the other passes."""
 
-    cdef double measure(self, Task task) except -1 nogil:
+    cdef int assign(self) except -1 nogil:
+        """Bring the labels and the sums up to date with the centres."""
+
+    cdef int add_costs(self, bint to_reference) except -1 nogil:
+        """Add to `totals` each row's weighted cost, from its centre or from the reference."""
+
+    cdef int add_accounts(self, const char* stale, uint64_t seed) except -1 nogil:
+        """Enter the rows of the `stale` clusters in `accounts`."""
+
+    cdef Shortlist* find_farthest(self, Py_ssize_t count) except NULL nogil:
+        """Up to `count` distinct rows of positive weight that lie off their centres."""
+
+    cdef int read(self, Py_ssize_t row, double* values) except -1 nogil:
+        """Write the values of a row that a shortlist or a pick names."""
+
+    @cython.final
+    cdef double measure(self, bint to_reference) except -1 nogil:
         memset(self.totals, 0, self.team.size * sizeof(Total))
-        self.team.run(task, <void*> self, self.blocks.count)
+        self.add_costs(to_reference)
         return sum_totals(self.totals, self.team.size)
 
-    cdef inline double own_cost(self, Py_ssize_t row) noexcept nogil:
-        return self.rows.cost(row, self.centres.point(self.search.labels[row]))
-
-    cdef void measure_to_centres(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef Py_ssize_t row
-        cdef double distance
-        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            distance = self.own_cost(row)
-            add_product(self.totals + worker, self.rows.weight(row), distance)
-            if self.distances:
-                self.distances[row] = distance
-
-    cdef void measure_to_reference(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef Py_ssize_t row
-        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            add_product(
-                self.totals + worker, self.rows.weight(row),
-                self.rows.cost(row, self.reference.point(0)),
-            )
-
+    @cython.final
     cdef double scatter(self) except -1 nogil:
-        """The weighted sum of squared distances to the mean of all rows.
-
-        The centres must be their clusters' means.
-        """
-        cdef double* mean = <double*> self.take(self.centres.stride, sizeof(double))
+        """The weighted sum of squared distances to the middle of all the clusters' centres."""
+        cdef double* mean = self.reference.at(0)
         cdef double total = 0
         cdef Py_ssize_t centre, feature
         for centre in range(self.centres.count):
@@ -91,11 +63,132 @@ cdef class Partition(Owner):
         for centre in range(self.centres.count):
             for feature in range(self.centres.n_features):
                 mean[feature] += self.sums.masses[centre] / total * self.centres.at(centre)[feature]
-        self.reference.move(0, mean)
-        return self.measure(<Task> self.measure_to_reference)
+        self.reference.mark(0, 0)
+        return self.measure(True)
+
+    @cython.final
+    cdef int open_accounts(self, const char* stale, uint64_t seed) except -1 nogil:
+        """Leave the accounts of the `stale` clusters in the first worker's."""
+        cdef Py_ssize_t cluster, worker, count = self.centres.count
+        if not self.accounts:
+            self.accounts = <Account*> self.take(self.team.size * count, sizeof(Account))
+            self.errors = <double*> self.take(count, sizeof(double))
+            self.picks = <Ranked*> self.take(count, sizeof(Ranked))
+        for cluster in range(count):
+            for worker in range(self.team.size if stale[cluster] else 0):
+                memset(self.accounts + worker * count + cluster, 0, sizeof(Account))
+        self.add_accounts(stale, seed)
+        for cluster in range(count):
+            for worker in range(1, self.team.size if stale[cluster] else 0):
+                merge_account(self.accounts + cluster, self.accounts + worker * count + cluster)
+        return 0
+
+    @cython.final
+    cdef double appraise(self, char* stale, uint64_t seed) except -1 nogil:
+        """Renew the errors and picks of the `stale` clusters, and return the inertia."""
+        cdef Py_ssize_t cluster
+        cdef double inertia = 0
+        self.open_accounts(stale, seed)
+        for cluster in range(self.centres.count):
+            if stale[cluster]:
+                self.errors[cluster] = sum_totals(&self.accounts[cluster].error, 1)
+                self.picks[cluster], stale[cluster] = self.accounts[cluster].pick, False
+            inertia += self.errors[cluster]
+        return inertia
+
+
+cdef inline void merge_account(Account* account, const Account* other) noexcept nogil:
+    merge_total(&account.error, &other.error)
+    if compare_ranked(&other.pick, &account.pick) < 0:
+        account.pick = other.pick
+
+
+cdef class Partition(Passes):
+    """Rows in this process's memory."""
+
+    cdef readonly Search search
+    cdef Py_ssize_t first_row  # among all the rows, wherever they are
+    cdef Blocks blocks
+    cdef bint to_reference
+    cdef double* costs  # where `measure` leaves each row's, if not NULL
+    cdef Shortlist* shortlists  # by worker
+    cdef const char* stale
+    cdef uint64_t seed
+
+    def __init__(self, Search search not None):
+        Passes.__init__(self, search.rows, search.centres, search.team)
+        self.search = search
+        self.blocks = share(self.team, self.rows.n_rows, 32 * (self.rows.n_terms + 8))
+
+    def inertia(self, cnp.ndarray costs=None):
+        """The weighted sum of the rows' costs; `costs` takes each row's own."""
+        cdef double inertia
+        if not self.search.labelled:
+            raise ValueError("The rows have no labels yet.")
+        if costs is not None:
+            self.costs = <double*> contents(costs, cnp.NPY_FLOAT64, self.rows.n_rows)
+        with nogil:
+            inertia = self.measure(False)
+        self.costs = NULL
+        return inertia
+
+    cdef int keep_sums(self) except -1:
+        Passes.keep_sums(self)
+        self.search.sums = self.sums
+        return 0
+
+    cdef int prepare(self, const Survey* survey) except -1 nogil:
+        self.sums.prepare(survey, self.search.labels)
+        return self.search.prepare(max(survey.values.largest, self.centres.magnitude()))
+
+    cdef int assign(self) except -1 nogil:
+        self.search.run()
+        return self.sums.gather()
+
+    cdef int read(self, Py_ssize_t row, double* values) except -1 nogil:
+        self.rows.read(row, values)
+        return 0
+
+    @cython.final
+    cdef inline double own_cost(self, Py_ssize_t row) noexcept nogil:
+        return self.rows.cost(row, self.centres.point(self.search.labels[row]))
+
+    cdef int add_costs(self, bint to_reference) except -1 nogil:
+        self.to_reference = to_reference
+        return self.team.run(<Task> self.measure_block, <void*> self, self.blocks.count)
+
+    @cython.final
+    cdef void measure_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row
+        cdef double cost
+        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            if self.to_reference:
+                cost = self.rows.cost(row, self.reference.point(0))
+            else:
+                cost = self.own_cost(row)
+            add_product(self.totals + worker, self.rows.weight(row), cost)
+            if self.costs:
+                self.costs[row] = cost
+
+    cdef int add_accounts(self, const char* stale, uint64_t seed) except -1 nogil:
+        self.stale, self.seed = stale, seed
+        return self.team.run(<Task> self.account_block, <void*> self, self.blocks.count)
+
+    @cython.final
+    cdef void account_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Account* accounts = self.accounts + worker * self.centres.count
+        cdef Py_ssize_t row, label
+        cdef double error, time
+        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            label = self.search.labels[row]
+            if self.stale[label]:
+                error = self.rows.weight(row) * self.own_cost(row)
+                add_term(&accounts[label].error, error)
+                time = 1 - uniform(self.seed, self.first_row + row)
+                if -error / time < accounts[label].pick.key:
+                    accounts[label].pick = Ranked(-error / time, self.first_row + row)
 
     cdef Shortlist* find_farthest(self, Py_ssize_t count) except NULL nogil:
-        """Up to `count` distinct rows of positive weight that lie off their centres."""
         cdef Py_ssize_t worker, place
         if not self.shortlists:
             self.shortlists = <Shortlist*> self.take(self.team.size, sizeof(Shortlist))
@@ -111,50 +204,13 @@ cdef class Partition(Owner):
                 offer(self.shortlists, self.rows, self.shortlists[worker].entries[place])
         return self.shortlists
 
+    @cython.final
     cdef void shortlist_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Shortlist shortlist = self.shortlists[worker]
         cdef Py_ssize_t row
-        cdef double distance
+        cdef double cost
         for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            distance = self.own_cost(row)
-            if distance > 0 and self.rows.weight(row) > 0:
-                offer(&shortlist, self.rows, Ranked(-distance, row))
+            cost = self.own_cost(row)
+            if cost > 0 and self.rows.weight(row) > 0:
+                offer(&shortlist, self.rows, Ranked(-cost, row))
         self.shortlists[worker] = shortlist
-
-    cdef double appraise(self, char* stale, uint64_t seed) except -1 nogil:
-        """Renew the errors and picks of the `stale` clusters, and return the inertia."""
-        cdef Py_ssize_t cluster, worker, count = self.centres.count
-        cdef Account* other
-        cdef double inertia = 0
-        if not self.accounts:
-            self.accounts = <Account*> self.take(self.team.size * count, sizeof(Account))
-            self.errors = <double*> self.take(count, sizeof(double))
-            self.picks = <Ranked*> self.take(count, sizeof(Ranked))
-        self.stale, self.seed = stale, seed
-        self.team.run(<Task> self.appraise_block, <void*> self, self.blocks.count)
-        for cluster in range(count):
-            if stale[cluster]:
-                self.picks[cluster], stale[cluster] = self.accounts[cluster].pick, False
-                for worker in range(1, self.team.size):
-                    other = self.accounts + worker * count + cluster
-                    merge_total(&self.accounts[cluster].error, &other.error)
-                    if compare_ranked(&other.pick, self.picks + cluster) < 0:
-                        self.picks[cluster] = other.pick
-                    memset(other, 0, sizeof(Account))
-                self.errors[cluster] = sum_totals(&self.accounts[cluster].error, 1)
-                memset(self.accounts + cluster, 0, sizeof(Account))
-            inertia += self.errors[cluster]
-        return inertia
-
-    cdef void appraise_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef Account* accounts = self.accounts + worker * self.centres.count
-        cdef Py_ssize_t row, label
-        cdef double error, key
-        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            label = self.search.labels[row]
-            if self.stale[label]:
-                error = self.rows.weight(row) * self.own_cost(row)
-                add_term(&accounts[label].error, error)
-                key = -error / (1 - uniform(self.seed, row))  # A race: about by share of error.
-                if key < accounts[label].pick.key:
-                    accounts[label].pick = Ranked(key, row)

@@ -13,7 +13,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Seeder(Owner):
+cdef class Seeder(Job):
     """Places `centres` on rows."""
 
     cdef Rows rows
@@ -46,10 +46,6 @@ cdef class Seeder(Owner):
         self.n_trials = min(2 + <Py_ssize_t> (1.5 * log(centres.count)), MOST_TRIALS)
         self.pool = Centres(rows, clamp(round_up(2 * centres.count, 16), 16, 64))
         self.filter = Filter(rows, self.pool, team)
-
-    def place(self):
-        with nogil:
-            self.run()
 
     cdef int run(self) except -1 nogil:
         cdef Py_ssize_t centre

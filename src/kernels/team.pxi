@@ -8,6 +8,9 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
+cdef extern from "pythread.h" nogil:
+    unsigned long PyThread_get_thread_ident()
+
 
 # A task is a method: (self, task number, worker number). Workers are numbered from 0.
 ctypedef void (*Task)(void*, Py_ssize_t, Py_ssize_t) noexcept nogil
@@ -29,6 +32,8 @@ cdef class Team(Owner):
 
     cdef readonly Py_ssize_t size
     cdef object submit, error
+    cdef Team leader  # whose jobs this team serves, if any
+    cdef unsigned long caller
     cdef atomic[int]* present  # by worker
     cdef atomic[int] is_open, stopped
     cdef atomic[Py_ssize_t] n_present, n_busy, next_task, n_tasks
@@ -40,27 +45,41 @@ cdef class Team(Owner):
         self.size = max(size, 1)
         self.submit = submit
         self.present = <atomic[int]*> self.take(self.size, sizeof(atomic[int]))
-        self.signals_checked = now()
+        self.signals_checked, self.caller = now(), PyThread_get_thread_ident()
+
+    def alone(self):
+        """A team of one for this team's jobs to share. It stops when this team does."""
+        cdef Team team = Team()
+        team.leader = self
+        return team
 
     cdef int run(self, Task task, void* owner, Py_ssize_t n_tasks) except -1 nogil:
         """Run every task, or raise what a signal handler raised once no thread is at work."""
-        self.task, self.owner = task, owner
-        self.n_tasks.store(n_tasks)
-        self.next_task.store(0)
-        self.is_open.store(n_tasks > 1)
-        self.work(0)
-        self.is_open.store(False)
-        while self.n_busy.load():
-            self.should_stop(0)
-            sched_yield()
-        if self.stopped.load():
+        cdef Py_ssize_t number
+        if self.size == 1 or n_tasks == 1:
+            for number in range(n_tasks):
+                if self.should_stop(0):
+                    break
+                task(owner, number, 0)
+        else:
+            self.task, self.owner = task, owner
+            self.n_tasks.store(n_tasks)
+            self.next_task.store(0)
+            self.is_open.store(True)
+            self.work(0)
+            self.is_open.store(False)
+            while self.n_busy.load():
+                self.should_stop(0)
+                sched_yield()
+        if self.stopped.load() or (self.leader is not None and self.leader.stopped.load()):
             with gil:
-                error, self.error = self.error, None
-                raise error
+                raise (self.leader or self).error
         return 0
 
     cdef bint should_stop(self, Py_ssize_t worker) noexcept nogil:
         """Whether the call was interrupted. A task that can run long asks this as it goes."""
+        if self.leader is not None:
+            return self.leader.should_stop(PyThread_get_thread_ident() != self.caller)
         if worker == 0 and now() - self.signals_checked > SIGNAL_SECONDS:
             with gil:
                 try:

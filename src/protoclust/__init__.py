@@ -15,6 +15,13 @@ _HOMES = {
     "GLVQ": "lvq",
     "GaussianMixture": "mixture",
     "LVQ": "lvq",
+    "KPrototypes": "kmeans",
+    "MiniBatchKMeans": "kmeans",
+    "choose_k": "selection",
+    "compare": "comparison",
+    "fit_many": "batch",
+    "load": "persistence",
+    "save": "persistence",
     "show_config": "_engine.config",
 }
 __all__ = sorted(_HOMES)

@@ -45,7 +45,7 @@ def assert_same(model, other):
 def test_every_strategy_equals_lloyd(isa, case):
     expected = reference.lloyd(*case, max_iter=6)
     for name, search in searches().items():
-        with mock.patch("protoclust.kmeans.problem.make_search", search):
+        with mock.patch("protoclust.kmeans.local.make_search", search):
             model = fit(*case)
             assert_array_equal(model.predict(case.X), expected.labels, name)
         assert_array_equal(model.labels_, expected.labels, name)
@@ -60,7 +60,7 @@ def test_sparse_rows_give_the_dense_result(isa, case, seed):
     X = X * np.random.default_rng(seed).uniform(1, 2, X.shape)  # no ties within rounding
     dense = fit(X, X[: len(case.start)], case.weights)
     for search in searches(dense=False).values():
-        with mock.patch("protoclust.kmeans.problem.make_search", search):
+        with mock.patch("protoclust.kmeans.local.make_search", search):
             model = fit(sparse.csr_array(X), X[: len(case.start)], case.weights)
         assert_array_equal(model.labels_, dense.labels_)
         assert_array_equal(model.cluster_centers_, dense.cluster_centers_)

@@ -40,11 +40,34 @@ def take_dense(X: Matrix, indices: NDArray[np.intp]) -> FloatArray:
 
 def survey(rows: isa.kernels.Rows, team: isa.kernels.Team, name: str = "X") -> isa.kernels.Survey:
     """The range of the rows, whose weighted squared distances must fit a float64."""
-    found = isa.kernels.Surveyor(rows, team).survey()
+    return check_survey(isa.kernels.Surveyor(rows, team).survey(), rows.n_features, name)
+
+
+def join_surveys(surveys: list[isa.kernels.Survey]) -> isa.kernels.Survey:
+    """The survey of several blocks of rows together."""
+
+    def join(spans: list[isa.kernels.Span]) -> isa.kernels.Span:
+        return {
+            "largest": max(span["largest"] for span in spans),
+            "finest": min(span["finest"] for span in spans),
+        }
+
+    return {
+        "values": join([found["values"] for found in surveys]),
+        "weights": join([found["weights"] for found in surveys]),
+        "finite": all(found["finite"] for found in surveys),
+        "n_rows": sum(found["n_rows"] for found in surveys),
+        "total_weight": sum(found["total_weight"] for found in surveys),
+        "n_weighted": sum(found["n_weighted"] for found in surveys),
+    }
+
+
+def check_survey(found: isa.kernels.Survey, n_features: int, name: str = "X") -> isa.kernels.Survey:
+    """Return `found`, or raise if the values that it describes cannot be clustered."""
     if not found["finite"]:
         raise ValueError(f"{name} contains NaN or infinity.")
     largest = found["values"]["largest"]
-    check_magnitude(name, largest, rows.n_features, found["total_weight"])
+    check_magnitude(name, largest, n_features, found["total_weight"])
     if 0 < largest < _SMALLEST_MAGNITUDE:
         raise ValueError(
             f"The magnitude of {name}, at most {largest:.3g}, is too small: "

@@ -11,11 +11,11 @@ _FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done 
 _FEW_FEATURES = 40
 
 
-def bounds_budget(precompute_distances: bool | str, n_bytes: int) -> float:
+def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
     """The bytes that bounds may take, for rows that take `n_bytes`."""
-    if precompute_distances == "auto":
-        return max(n_bytes / 2, _LEAST_BUDGET)
-    return float("inf") if precompute_distances else 0
+    if keep == "auto":
+        return max(min(n_bytes / 8, 2**30) if is_mapped else n_bytes / 2, _LEAST_BUDGET)
+    return float("inf") if keep else 0
 
 
 def make_search(

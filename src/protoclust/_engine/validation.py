@@ -40,7 +40,7 @@ def check_matrix(X: Any, name: str = "X", *, accept_sparse: bool = True) -> Matr
 def record_features(estimator: Any, X: Any, matrix: Matrix) -> None:
     """Note X's columns on `estimator`. Call it last, so that a failed fit changes nothing."""
     if hasattr(X, "columns"):
-        validate_data(estimator, X, skip_check_array=True)
+        validate_data(estimator, _heading(X), skip_check_array=True)
     else:
         estimator.n_features_in_ = matrix.shape[1]
         vars(estimator).pop("feature_names_in_", None)
@@ -58,6 +58,17 @@ def check_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> Mat
         return check_matrix(X)
     matrix = check_matrix(X, accept_sparse=accept_sparse)
     return validate_data(estimator, matrix, reset=False, skip_check_array=True)
+
+
+def check_columns(estimator: Any, X: Any, n_features: int) -> None:
+    """Raise unless X, whose rows are not to be read, has the fitted estimator's columns."""
+    heading = _heading(X) if hasattr(X, "columns") else np.empty((1, n_features))
+    validate_data(estimator, heading, reset=False, skip_check_array=True)
+
+
+def _heading(table: Any) -> Any:
+    """For a lazy DataFrame, one row with its columns; any other as it is."""
+    return table._meta_nonempty if hasattr(table, "__dask_graph__") else table
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Weights:

@@ -1,5 +1,6 @@
 """k-means and its relatives."""
 
 from protoclust.kmeans.estimator import KMeans
+from protoclust.kmeans.minibatch import MiniBatchKMeans
 
-__all__ = ["KMeans"]
+__all__ = ["KMeans", "MiniBatchKMeans"]

@@ -6,8 +6,6 @@ import math
 import warnings
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -15,20 +13,46 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
+from protoclust._engine import isa
+from protoclust._engine.blocks import as_blocks, is_dask
 from protoclust._engine.parameters import check_choice
-from protoclust._engine.validation import FloatArray, check_features, check_matrix, check_weights
+from protoclust._engine.validation import (
+    FloatArray,
+    check_columns,
+    check_features,
+    check_matrix,
+    check_weights,
+)
+from protoclust.kmeans.blocked import BlockedProblem
+from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import METRICS, Problem, Settings, Solution
 
 MOST_CLUSTERS = 2**23  # The kernels count centres, spare ones too, in float32.
 
 
-def pose(X: Any, sample_weight: Any, settings: Settings) -> Problem:
+def pose(
+    X: Any, sample_weight: Any, settings: Settings, team: isa.kernels.Team | None = None
+) -> Problem:
     """Check the rows and weights that a model is to be fitted on."""
-    X = check_matrix(X)
-    if X.shape[0] < settings.n_clusters:
-        raise ValueError(f"n_samples={X.shape[0]} should be >= n_clusters={settings.n_clusters}.")
-    return Problem(X, check_weights(sample_weight, X.shape[0]), settings)
+    needs_all_rows = settings.metric == "manhattan"  # Medians do not merge as sums do.
+    if needs_all_rows and is_dask(X):
+        raise ValueError("The Manhattan metric needs rows in memory or a memory map, not in Dask.")
+    blocks = None if needs_all_rows else as_blocks(X, sample_weight, settings.n_jobs, keep=True)
+    problem: Problem
+    if blocks:
+        problem = BlockedProblem(X, blocks, settings)
+    else:
+        X = check_matrix(X)
+        problem = LocalProblem(X, check_weights(sample_weight, X.shape[0]), settings, team)
+    check_enough_rows(problem.n_rows, settings.n_clusters)
+    return problem
+
+
+def check_enough_rows(n_rows: int, n_clusters: int) -> None:
+    if n_rows < n_clusters:
+        raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
 
 
 def warn_if_empty(solution: Solution) -> None:
@@ -49,7 +73,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     metric: str = "euclidean"
     n_jobs: int | None
 
-    def predict(self, X: Any) -> NDArray[np.int32]:
+    def predict(self, X: Any) -> Any:
         """The index of each row's nearest centre. The lowest wins a tie."""
         problem, centres = self._pose(X, None)
         return problem.label(centres)
@@ -57,21 +81,27 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the objective of the centres on X, so that higher is better. `y` is ignored."""
         problem, centres = self._pose(X, sample_weight)
-        inertia = problem.evaluate(centres)[1]
+        inertia = problem.inertia(centres)
         if not math.isfinite(inertia):
             raise ValueError("The magnitude of X or sample_weight is too large: the sum overflows.")
         return -inertia
 
-    def _pose(self, X: Any, sample_weight: Any) -> tuple[Problem, FloatArray]:
-        X = check_features(self, X)
+    def _centres(self) -> FloatArray:
+        if "cluster_centers_" not in vars(self):
+            check_is_fitted(self)
         centres = check_matrix(self.cluster_centers_, "cluster_centers_", accept_sparse=False)
-        if centres.shape[1] != X.shape[1]:
-            raise ValueError(
-                f"cluster_centers_ has {centres.shape[1]} features, but X has {X.shape[1]}."
-            )
-        weights = check_weights(sample_weight, X.shape[0])
+        if centres.shape[1] != (expected := getattr(self, "n_features_in_", centres.shape[1])):
+            raise ValueError(f"cluster_centers_ has {centres.shape[1]} features, not {expected}.")
+        return centres
+
+    def _pose(self, X: Any, sample_weight: Any) -> tuple[Problem, FloatArray]:
+        centres = self._centres()
         settings = Settings(len(centres), check_choice("metric", self.metric, METRICS), self.n_jobs)
-        return Problem(X, weights, settings), centres
+        if blocks := as_blocks(X, sample_weight, self.n_jobs, keep=False):
+            check_columns(self, X, blocks.shape[1])
+            return BlockedProblem(X, blocks, settings), centres
+        X = check_features(self, X)
+        return LocalProblem(X, check_weights(sample_weight, X.shape[0]), settings), centres
 
     @property
     def _n_features_out(self) -> int:

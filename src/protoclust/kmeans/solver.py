@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, NamedTuple
 
 from sklearn.utils import check_random_state
 
 from protoclust._engine import isa
+from protoclust._engine.jobs import Steps, run, run_together
 from protoclust._engine.parameters import check_choice, check_integer
+from protoclust._engine.threads import make_team
 from protoclust._engine.validation import FloatArray
 from protoclust.kmeans import starts
+from protoclust.kmeans.local import LocalProblem, pass_work
 from protoclust.kmeans.problem import Problem, Solution
 
+# Below this many multiply-adds a pass, threads do better with a fit each than sharing one.
+SMALL_WORK = 20_000_000
 K = dict(spare=5, per=8, base=40, work=3e7, ratio=4, most=600, pat=12, tpat=60, first=20)
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """The checked parameters that say how to start, and how hard to search."""
 
     init: Any
@@ -26,7 +31,7 @@ class Plan:
 
 
 def make_plan(init: Any, n_init: int | str, refine: bool | str) -> Plan:
-    check_choice("refine", refine, ("auto", True, False))
+    refine = check_choice("refine", refine, ("auto", True, False))
     if isinstance(init, str):
         check_choice("init", init, starts.NAMES)
     elif refine == "auto":
@@ -38,45 +43,78 @@ def make_plan(init: Any, n_init: int | str, refine: bool | str) -> Plan:
 
 
 def solve(problem: Problem, plan: Plan, seed: int) -> Solution:
-    """The best solution of the plan's restarts; the first of equals."""
+    """The best solution of the plan's restarts, which run side by side if they are small."""
+    settings = problem.settings
+    if plan.n_init == 1 or settings.verbose or not isinstance(problem, LocalProblem):
+        return run(solve_in_turn(problem, plan, seed))
+    if (work := pass_work(problem.X, settings.n_clusters)) > SMALL_WORK:
+        return run(solve_in_turn(problem, plan, seed))
+    team = make_team(settings.n_jobs, 10 * work * plan.n_init)
+    restarts = iter(_restarts(problem.on_team(team.alone()), plan, seed))
+    best = None
+    while group := list(islice(restarts, 16 * team.size)):
+        for solution in run_together(group, team):
+            if isinstance(solution, Exception):
+                raise solution
+            best = _better(best, solution)
+    assert best is not None
+    return best
+
+
+def solve_in_turn(problem: Problem, plan: Plan, seed: int) -> Steps[Solution]:
+    """The same solution as `solve`, one restart after the other."""
+    best = None
+    for restart in _restarts(problem, plan, seed):
+        best = _better(best, (yield from restart))
+    assert best is not None
+    return best
+
+
+def _better(best: Solution | None, other: Solution) -> Solution:
+    return other if best is None or other.inertia < best.inertia else best
+
+
+def _restarts(problem: Problem, plan: Plan, seed: int) -> Iterable[Steps[Solution]]:
+    if not problem.survey["n_weighted"]:
+        raise ValueError("The cosine metric needs a row of X that is not all zero.")
     state = check_random_state(seed) if callable(plan.init) else None
-    solutions = (
-        problem.converge(_start(problem, plan, seed + (restart << 32), state))
-        for restart in range(plan.n_init)
-    )
-    return min(solutions, key=lambda solution: solution.inertia)
+    return (_restart(problem, plan, seed + (number << 32), state) for number in range(plan.n_init))
 
 
-def _start(problem: Problem, plan: Plan, seed: int, state: Any) -> FloatArray:
-    init, sample = plan.init, problem
+def _restart(problem: Problem, plan: Plan, seed: int, state: Any) -> Steps[Solution]:
+    init, k = plan.init, problem.settings.n_clusters
     if callable(init):
-        init = init(problem.X, problem.settings.n_clusters, random_state=state)
+        init = init(problem.X, k, random_state=state)
+    sample = problem
     if not isinstance(init, str):
         start = starts.given(problem, init)
+    elif init == "random":
+        start = problem.take(starts.draw_rows(problem, k, seed))
+        if plan.refine == "auto":
+            sample = yield from starts.summarize(problem, seed)
     else:
-        if init != "random" or plan.refine == "auto":
-            sample = starts.summarize(problem, seed)
-        start = starts.random_rows(problem, seed) if init == "random" else sample.seed(seed)
-    if not plan.refine or len(start) == 1:
-        return start
-    if plan.refine is True:
-        sample = problem
-    elif sample is not problem:
-        sample = sample.with_settings(max_iter=min(problem.settings.max_iter, K["first"]))
-    n_spare = min(max(K["spare"], len(start) // 20), len(start) // 2 + 1)
-    return sample.breathe(start, n_spare, _effort(problem, sample, plan), seed + 2**62)
+        sample = yield from starts.summarize(problem, seed)
+        start = yield from sample.seed(seed)
+    if plan.refine and k > 1:
+        start = yield from _refine(problem, sample, start, plan, seed + 2**62)
+    return (yield from problem.converge(start))
 
 
-def _effort(problem: Problem, sample: Problem, plan: Plan) -> isa.kernels.Effort:
-    per_breath = min(K["per"], problem.settings.max_iter)
-    work = sample.n_rows * (problem.settings.n_clusters + 16) * (problem.n_features + 8)
-    if plan.refine is True:
-        return {"iterations": 2**62, "per_breath": per_breath, "patience": K["tpat"]}
-    iterations = min(
-        K["base"] + K["work"] / work + K["ratio"] * problem.n_rows / sample.n_rows, K["most"]
-    )
-    return {
-        "iterations": int(iterations / plan.n_init),
-        "per_breath": per_breath,
-        "patience": K["pat"],
+def _refine(
+    problem: Problem, sample: Problem, start: FloatArray, plan: Plan, seed: int
+) -> Steps[FloatArray]:
+    k, max_iter = len(start), problem.settings.max_iter
+    work = sample.n_rows * (k + 16) * (problem.n_features + 8)
+    effort: isa.kernels.Effort = {
+        "depth": min(max(K["spare"], k // 20), k // 2 + 1),
+        "per_breath": min(K["per"], max_iter),
+        "iterations": 2**62,
+        "patience": K["tpat"],
     }
+    if plan.refine is True:
+        return problem.breathe(start, max_iter, effort, seed)
+    iterations = K["base"] + K["work"] / work + K["ratio"] * problem.n_rows / sample.n_rows
+    effort["iterations"] = int(min(iterations, K["most"]) / plan.n_init)
+    effort["patience"] = K["pat"]
+    first = max_iter if sample.n_rows == problem.n_rows else min(max_iter, K["first"])
+    return sample.breathe(start, first, effort, seed)

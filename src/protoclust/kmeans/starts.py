@@ -6,32 +6,35 @@ from typing import Any
 
 import numpy as np
 
+from protoclust._engine.jobs import Steps
 from protoclust._engine.rows import check_magnitude, take_dense
 from protoclust._engine.validation import FloatArray, check_matrix
-from protoclust.kmeans.problem import Problem
+from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.problem import Indices, Problem
 
 NAMES = ("k-means++", "kmeans++", "random")
 _SAMPLE_BYTES = 32 * 2**20
 
 
-def summarize(problem: Problem, seed: int) -> Problem:
-    """The problem itself or, if it has many rows for each centre, a weighted sample of them."""
+def summarize(problem: Problem, seed: int) -> Steps[LocalProblem]:
+    """The rows in memory or, if there are many for each centre, a weighted sample of them."""
     k, n_rows = problem.settings.n_clusters, problem.n_rows
     affordable = _SAMPLE_BYTES * n_rows // max(problem.n_bytes, 1)
     size = max(min(max(128 * k, 4096), affordable), 8 * k)
     if n_rows <= 2 * size:
-        return problem
-    pilot = np.sort(np.random.default_rng(seed).choice(n_rows, max(size // 4, 4 * k), False))
-    if problem.settings.metric == "cosine":  # Make sure of one row that is not blank.
-        pilot = np.union1d(pilot, problem.draw(np.random.default_rng(seed), 1, True))
-    return problem.sample(problem.subset(pilot, None).seed(seed), size, seed + 2**63)
+        return problem.in_memory()
+    pilot = draw_rows(problem, max(size // 4, 4 * k), seed)
+    rough = yield from problem.subset(np.sort(pilot), None).seed(seed)
+    return problem.sample(rough, size, seed + 2**63)
 
 
-def random_rows(problem: Problem, seed: int) -> FloatArray:
-    """Rows drawn by weight, without replacement while there are enough."""
-    k = problem.settings.n_clusters
-    too_few = problem.survey["n_weighted"] < k
-    return problem.take(problem.draw(np.random.default_rng(seed), k, too_few))
+def draw_rows(problem: Problem, size: int, seed: int) -> Indices:
+    """Row numbers drawn by weight, without replacement while there are enough."""
+    survey = problem.survey
+    if survey["total_weight"] == survey["weights"]["largest"] * problem.n_rows:  # all equal
+        return np.random.default_rng(seed).choice(problem.n_rows, size, replace=False)
+    times, rows = problem.race(size, seed)
+    return np.resize(rows[np.lexsort((rows, times))[: int(min(size, survey["n_weighted"]))]], size)
 
 
 def given(problem: Problem, init: Any) -> FloatArray:

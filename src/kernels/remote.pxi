@@ -1,0 +1,184 @@
+# The same passes when the rows lie in blocks elsewhere. Each block answers through a Station, and
+# the Relay beside the loop merges the answers. All are exact, so the blocks' sizes do not matter.
+
+cdef bytes as_bytes(const void* data, Py_ssize_t size):
+    return (<const char*> data)[:size]
+
+
+cdef cnp.ndarray as_array(const double* values, Py_ssize_t n_rows, Py_ssize_t stride):
+    cdef cnp.ndarray array = np.empty((n_rows, stride))
+    memcpy(cnp.PyArray_DATA(array), values, n_rows * stride * sizeof(double))
+    return array
+
+
+cdef cnp.ndarray exact_values(Centres centres):
+    return as_array(centres.values, centres.count, centres.stride)[:, : centres.n_features]
+
+
+cdef int jump_to(Centres centres, positions) except -1:
+    cdef cnp.ndarray padded = np.zeros((centres.count, centres.stride))
+    cdef Py_ssize_t centre
+    padded[:, : centres.n_features] = positions
+    for centre in range(centres.count):
+        centres.jump(centre, <double*> cnp.PyArray_DATA(padded) + centre * centres.stride)
+    return 0
+
+
+@cython.final
+cdef class Station(Partition):
+    """One block's labels, bounds and sums. No answer depends on what it was asked before."""
+
+    def __init__(self, Search search not None, Survey survey, Py_ssize_t first_row):
+        Partition.__init__(self, search)
+        self.first_row = first_row
+        self.keep_sums()
+        self.prepare(&survey)
+
+    def attach(self, cnp.ndarray values):
+        """Point at the block's rows again, or with None let go of them."""
+        self.rows.sources = (values, self.rows.sources[1])
+        self.rows.values = NULL if values is None else real_contents(values, self.rows.n_values)
+
+    def follow(self, positions):
+        """Assign the rows to centres at `positions`."""
+        jump_to(self.centres, positions)
+        if not self.search.labelled or any(as_bytes(self.centres.moved, self.centres.count)):
+            with nogil:
+                self.assign()
+
+    def cells(self):
+        cells = as_array(self.sums.cells, self.centres.count, self.sums.cell_size)
+        # Without its padding, a cell is the same for every instruction set.
+        return cells[:, cell_columns(self.sums)]
+
+    def total_cost(self, reference):
+        cdef bint to_reference = reference is not None
+        if to_reference:
+            jump_to(self.reference, reference)
+        with nogil:
+            self.measure(to_reference)
+        return as_bytes(self.totals, self.team.size * sizeof(Total))
+
+    def farthest(self, Py_ssize_t count):
+        """(minus the cost, row number, values) of up to `count` rows."""
+        cdef Shortlist* shortlist
+        with nogil:
+            shortlist = self.find_farthest(clamp(count, 1, self.centres.count))
+        values = self.rows.sources[0]
+        return [
+            (entry.key, self.first_row + entry.index, tuple(values[entry.index].tolist()))
+            for entry in shortlist.entries[: shortlist.count]
+        ]
+
+    def books(self, bytes stale not None, uint64_t seed):
+        cdef const char* flags = stale
+        with nogil:
+            self.open_accounts(flags, seed)
+        return b"".join([
+            as_bytes(self.accounts + cluster, sizeof(Account))
+            for cluster in range(self.centres.count) if flags[cluster]
+        ])
+
+
+cdef cell_columns(Sums sums):
+    levels = np.arange(sums.value_grid.n_levels)[:, None] * sums.centres.stride
+    weights = sums.weight_at + np.arange(sums.weight_grid.n_levels)
+    return np.append(levels + np.arange(sums.centres.n_features), weights)
+
+
+@cython.final
+cdef class Relay(Passes):
+    """Passes made by calling `ask(positions, method, *arguments)`, which lists the Stations' answers.
+
+    `rows` is any one row of the right kind, and `fetch(row number)` returns one as an array.
+    """
+
+    cdef object ask, fetch
+    cdef dict fetched
+    cdef Shortlist shortlist
+
+    def __init__(self, DenseRows rows, Centres centres, ask, fetch):
+        Passes.__init__(self, rows, centres, Team())
+        self.ask, self.fetch, self.fetched = ask, fetch, {}
+        self.shortlist.entries = <Ranked*> self.take(centres.count, sizeof(Ranked))
+
+    cdef int prepare(self, const Survey* survey) except -1 nogil:
+        return self.sums.prepare(survey, NULL)
+
+    cdef int assign(self) except -1 nogil:
+        with gil:
+            self.take_cells(self.ask(exact_values(self.centres), "cells"))
+        self.centres.forget_moves()
+        return self.sums.gather()
+
+    cdef int take_cells(self, answers) except -1:
+        cdef Py_ssize_t cluster, size = self.sums.cell_size
+        cdef cnp.ndarray cells = np.zeros((self.centres.count, size))
+        cdef const double* cell
+        cells[:, cell_columns(self.sums)] = sum(answers)
+        for cluster in range(self.centres.count):
+            cell = <double*> cnp.PyArray_DATA(cells) + cluster * size
+            if memcmp(self.sums.cell(0, cluster), cell, size * sizeof(double)):
+                memcpy(self.sums.cell(0, cluster), cell, size * sizeof(double))
+                self.sums.touched[cluster] = True
+        return 0
+
+    cdef int add_costs(self, bint to_reference) except -1 nogil:
+        with gil:
+            reference = exact_values(self.reference) if to_reference else None
+            add_answers(self.totals, self.ask(exact_values(self.centres), "total_cost", reference))
+        return 0
+
+    cdef int add_accounts(self, const char* stale, uint64_t seed) except -1 nogil:
+        with gil:
+            flags = as_bytes(stale, self.centres.count)
+            for answer in self.ask(exact_values(self.centres), "books", flags, seed):
+                self.take_accounts(answer, stale)
+        return 0
+
+    cdef int take_accounts(self, bytes answer, const char* stale) except -1:
+        cdef const Account* account = <const Account*> <const char*> answer
+        cdef Py_ssize_t cluster
+        for cluster in range(self.centres.count):
+            if stale[cluster]:
+                merge_account(self.accounts + cluster, account)
+                account += 1
+        return 0
+
+    cdef Shortlist* find_farthest(self, Py_ssize_t count) except NULL nogil:
+        with gil:
+            self.take_farthest(self.ask(exact_values(self.centres), "farthest", count), count)
+        return &self.shortlist
+
+    cdef int take_farthest(self, answers, Py_ssize_t count) except -1:
+        distinct = {}
+        for key, row, values in sorted([entry for answer in answers for entry in answer]):
+            if len(distinct) < count and values not in distinct:
+                self.shortlist.entries[len(distinct)] = Ranked(key, row)
+                distinct[values] = row
+        self.shortlist.count = len(distinct)
+        self.fetched = {row: np.array([values]) for values, row in distinct.items()}
+        return 0
+
+    cdef int read(self, Py_ssize_t row, double* values) except -1 nogil:
+        with gil:
+            found = self.fetched[row] if row in self.fetched else self.fetch(row)
+            (<Rows> DenseRows(found).use_metric(self.rows.metric, self.team)).read(0, values)
+        return 0
+
+
+cdef int add_answers(Total* total, answers) except -1:
+    cdef bytes answer
+    cdef Py_ssize_t index
+    for answer in answers:
+        for index in range(len(answer) // sizeof(Total)):
+            merge_total(total, <const Total*> <const char*> answer + index)
+    return 0
+
+
+def join_totals(answers):
+    """The sum of several `Station.total_cost` answers."""
+    cdef Total total
+    memset(&total, 0, sizeof(Total))
+    add_answers(&total, answers)
+    return sum_totals(&total, 1)

@@ -1,0 +1,143 @@
+"""A Dask array or DataFrame as blocks. Rows stay where they are, and tasks go to them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine.blocks import Block, Blocks, float_type, is_dask
+from protoclust._engine.extras import require
+from protoclust._engine.validation import check_weights
+
+dask = require("dask", "dask")
+dask_array = require("dask.array", "dask")
+distributed = require("distributed", "dask")
+psutil = require("psutil", "dask")
+
+T = TypeVar("T")
+_TASK_BYTES = 2**30  # A worker can spill only the blocks that no running task holds.
+
+
+class DaskBlocks(Blocks):
+    def __init__(self, X: Any, sample_weight: Any, keep: bool) -> None:
+        try:
+            self._client = distributed.get_client()
+        except ValueError:
+            self._client = None
+        X = _as_matrix(X)
+        self.shape, self.dtype = X.shape, float_type(X.dtype)
+        weights = _as_weights(sample_weight, X)
+        starts = np.cumsum([0, *X.chunks[0]]).tolist()
+        self._sizes = [size for size in X.chunks[0] if size]
+        self._blocks = [
+            dask.delayed(_make_block)(rows, block_weights, start, self.dtype)
+            for rows, block_weights, start, size in zip(
+                X.to_delayed().ravel(), weights, starts, X.chunks[0], strict=False
+            )
+            if size
+        ]
+        self._lazy_blocks = self._blocks
+        self._groups: list[list[int]] = []
+        n_bytes = X.size * self.dtype.itemsize
+        if keep and self._client:
+            self._blocks = self._client.compute(self._blocks)
+            self._groups = self._group_by_worker()
+        elif keep and n_bytes < psutil.virtual_memory().available / 4:
+            self._blocks = dask.persist(*self._blocks)
+
+    def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
+        call = _Call(task, arguments)
+        if not self._groups:
+            return list(dask.compute(*(dask.delayed(call)(block) for block in self._blocks)))
+        groups = [[self._blocks[index] for index in group] for group in self._groups]
+        answers = self._client.gather(self._client.map(call.each, groups, pure=False))
+        pairs = (zip(*both, strict=True) for both in zip(self._groups, answers, strict=True))
+        by_index = dict(pair for group in pairs for pair in group)
+        return [by_index[index] for index in range(len(self._blocks))]
+
+    def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
+        call = dask.delayed(_Call(task, arguments))
+        return dask_array.concatenate(
+            [
+                dask_array.from_delayed(call(block), (size, *like.shape[1:]), meta=like[:0])
+                for block, size in zip(self._lazy_blocks, self._sizes, strict=True)
+            ]
+        )
+
+    def _everywhere(self, function: Callable[[str], None], argument: str) -> None:
+        function(argument)
+        if self._client:
+            self._client.run(function, argument, on_error="ignore")
+
+    def _group_by_worker(self) -> list[list[int]]:
+        """A task costs the scheduler as much as a small block costs a worker, so tasks take many."""
+        distributed.wait(self._blocks)
+        holders, threads = self._client.who_has(self._blocks), self._client.nthreads()
+        held = defaultdict(list)
+        for index, block in enumerate(self._blocks):
+            held[min(holders.get(block.key) or [""])].append(index)
+        groups = []
+        for worker, indices in held.items():
+            n_bytes = sum(self._sizes[i] for i in indices) * self.shape[1] * self.dtype.itemsize
+            count = min(max(threads.get(worker, 1), -(-n_bytes // _TASK_BYTES)), len(indices))
+            groups += [indices[start::count] for start in range(count)]
+        return groups
+
+
+class _Call:
+    """A task with its arguments, which Dask is not to search for keys or to hash."""
+
+    def __init__(self, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.task, self.arguments = task, arguments
+
+    def __call__(self, block: Block) -> Any:
+        return self.task(block, *self.arguments)
+
+    def each(self, blocks: list[Block]) -> list[Any]:
+        return [self(block) for block in blocks]
+
+
+def _as_matrix(X: Any) -> Any:
+    """A Dask array whose chunks are whole rows, and of known sizes."""
+    if hasattr(X, "columns"):
+        types = [getattr(dtype, "numpy_dtype", dtype) for dtype in X.dtypes]
+        for name, dtype in zip(X.columns, types, strict=True):
+            if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+                raise ValueError(f"X must hold real numbers, but column {name!r} is {dtype}.")
+        X = X.astype(float_type(np.result_type(*types)))
+    X = _with_sizes(X)
+    if X.ndim != 2 or not X.size:
+        raise ValueError(f"X must be a 2D array with at least one row and column, not {X.shape}.")
+    if not isinstance(dask_array.utils.meta_from_array(X), np.ndarray):
+        raise TypeError("The chunks of a Dask array must be dense NumPy arrays.")
+    return X.rechunk({1: -1})
+
+
+def _with_sizes(collection: Any) -> Any:
+    if hasattr(collection, "to_dask_array"):
+        return collection.to_dask_array(lengths=True)
+    is_known = not np.isnan(collection.shape).any()
+    return collection if is_known else collection.copy().compute_chunk_sizes()
+
+
+def _as_weights(sample_weight: Any, X: Any) -> Any:
+    """For each chunk of X, its lazy weights or None."""
+    if not is_dask(sample_weight):
+        weights = check_weights(sample_weight, len(X))
+        if weights is None:
+            return [None] * X.numblocks[0]
+        return dask_array.from_array(weights, (X.chunks[0],), name=False).to_delayed()
+    lazy = _with_sizes(sample_weight).astype(np.float64)
+    if lazy.shape != X.shape[:1]:
+        raise ValueError(f"sample_weight has shape {lazy.shape}, but X has {len(X)} rows.")
+    check_weights(dask.compute(lazy.min(), lazy.max()), 2)
+    return lazy.rechunk((X.chunks[0],)).to_delayed()
+
+
+def _make_block(X: Any, weights: Any, first_row: int, dtype: np.dtype[Any]) -> Block:
+    weights = None if weights is None else np.require(weights, np.float64, "CAE")
+    return Block(np.require(X, dtype, "CAE"), weights, first_row, n_jobs=1)

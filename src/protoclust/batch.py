@@ -1,0 +1,146 @@
+"""Many fits of one estimator."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from protoclust._engine import isa
+from protoclust._engine.jobs import Steps, run_together
+from protoclust._engine.parameters import check_choice, draw_seed
+from protoclust._engine.progress import progress
+from protoclust._engine.threads import count_threads, make_team
+from protoclust.kmeans import KMeans
+from protoclust.kmeans.base import pose
+from protoclust.kmeans.solver import SMALL_WORK, solve_in_turn
+
+_GROUP_PER_THREAD = 32
+_ALONE_WORK = 50 * SMALL_WORK  # From here on, one fit keeps all the threads busy.
+
+
+def fit_many(
+    estimator: Any, datasets: Iterable[Any], *, n_jobs: int | None = None, on_error: str = "raise"
+) -> list[Any]:
+    """Fit a clone of `estimator` to each data set, in parallel.
+
+    The results equal those of ``[clone(estimator).fit(X) for X in datasets]``, bit for bit.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Its `verbose` shows one bar for all the data sets.
+    datasets : 3-D array, or iterable of arrays
+        They may differ in length. An iterator is read a few data sets at a time. A tuple
+        ``(X, y)`` gives the classes that a classifier needs.
+    n_jobs : int, optional
+        Threads in all, in place of the estimator's own `n_jobs`.
+    on_error : {"raise", "return"}, default="raise"
+        With "return", a data set that cannot be fitted yields its exception in place of a model.
+
+    Examples
+    --------
+    >>> from protoclust import KMeans, fit_many
+    >>> models = fit_many(KMeans(2), [[[0], [1], [9]], [[5], [7], [20], [22]]])
+    >>> [model.inertia_ for model in models]
+    [0.5, 4.0]
+    """
+    check_choice("on_error", on_error, ("raise", "return"))
+    if hasattr(datasets, "shape") and len(datasets.shape) == 2:
+        raise ValueError("datasets must be a 3-D array or a list of data sets, not one 2-D array.")
+    n_threads, template = count_threads(n_jobs), clone(estimator)
+    fit = _fit_kmeans if type(template) is KMeans else _fit_any
+    total = len(datasets) if isinstance(datasets, Sized) else None
+    results = []
+    with progress(getattr(template, "verbose", 0), "fit_many", total, "set") as report:
+        for result in fit(template, datasets, n_threads):
+            if isinstance(result, Exception) and on_error == "raise":
+                result.add_note(f"This was data set {len(results)}, counting from 0.")
+                raise result
+            results.append(result)
+            if report:
+                report(1)
+    return results
+
+
+def _fit_kmeans(template: KMeans, datasets: Iterable[Any], n_threads: int) -> Iterator[Any]:
+    """Hands the kernels each stage of a group of fits at once."""
+    settings, plan = template._check_parameters()
+    settings = settings._replace(n_jobs=n_threads, verbose=0)
+    team = make_team(n_threads, 2**62)
+    alone = team.alone()
+    parameters = vars(template)
+    mutable = [name for name in ("init", "random_state") if not _is_atom(parameters[name])]
+    # A clone copies a generator, so each would draw the same seed.
+    seed = (
+        None if template.random_state is None else draw_seed(copy.deepcopy(template.random_state))
+    )
+
+    def fit(X: Any, seed: int, team: isa.kernels.Team | None) -> Steps[KMeans]:
+        solution = yield from solve_in_turn(pose(X, None, settings, team), plan, seed)
+        model = object.__new__(KMeans)  # `clone` takes longer than a small fit.
+        vars(model).update(parameters)
+        for name in mutable:
+            setattr(model, name, copy.deepcopy(parameters[name]))
+        return model._adopt(X, solution)
+
+    group: list[Steps[KMeans]] = []
+    for X in datasets:
+        own_seed = draw_seed(None) if seed is None else seed
+        if _size(X) * (settings.n_clusters + 16) > _ALONE_WORK:
+            yield from run_together(group, team)
+            yield from run_together([fit(X, own_seed, None)], isa.kernels.Team())
+            group = []
+            continue
+        # An iterator may fill one buffer again and again.
+        group.append(fit(X if isinstance(datasets, Sized) else _own_copy(X), own_seed, alone))
+        if len(group) == _GROUP_PER_THREAD * n_threads:
+            yield from run_together(group, team)
+            group = []
+    yield from run_together(group, team)
+
+
+def _fit_any(template: Any, datasets: Iterable[Any], n_threads: int) -> Iterator[Any]:
+    """One thread a data set."""
+    parameters = template.get_params(deep=False)
+    own = {name: parameters[name] for name in ("n_jobs", "verbose") if name in parameters}
+    quiet = {name: int(name == "n_jobs") for name in own}
+
+    def fit(data: Any) -> Any:
+        try:
+            model = clone(template).set_params(**quiet)
+            is_pair = isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 2
+            return (model.fit(*data) if is_pair else model.fit(data)).set_params(**own)
+        except Exception as error:
+            return error
+
+    pool = ThreadPoolExecutor(n_threads)
+    waiting: deque[Future[Any]] = deque()
+    try:
+        for data in datasets:
+            waiting.append(
+                pool.submit(fit, data if isinstance(datasets, Sized) else _own_copy(data))
+            )
+            if len(waiting) > 2 * n_threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _own_copy(X: Any) -> Any:
+    return X.copy() if type(X) is np.ndarray and X.nbytes < 2**26 else X
+
+
+def _is_atom(value: Any) -> bool:
+    return value is None or isinstance(value, (str, int))
+
+
+def _size(X: Any) -> float:
+    size = getattr(X, "size", 0)
+    return size if isinstance(size, int) else float("inf")  # A lazy size is a large one.

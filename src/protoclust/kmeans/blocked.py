@@ -1,0 +1,152 @@
+"""Rows in blocks: a Dask collection, or a memory map that needs converting.
+
+The functions that take a `Block` run wherever that block is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from protoclust._engine import isa
+from protoclust._engine.blocks import Block, Blocks, kept
+from protoclust._engine.rows import check_survey, join_surveys
+from protoclust._engine.search import bounds_budget, make_search
+from protoclust._engine.validation import FloatArray, Weights
+from protoclust.kmeans.local import Labels, LocalProblem, unit_length
+from protoclust.kmeans.problem import Indices, Problem, Settings
+
+
+class Run(NamedTuple):
+    """What a block needs in order to set up its station, at the start or after losing it."""
+
+    session: str
+    settings: Settings
+    survey: isa.kernels.Survey
+    bytes_per_row: float  # for bounds
+
+
+class BlockedProblem(Problem):
+    def __init__(self, X: Any, blocks: Blocks, settings: Settings) -> None:
+        self.X, self.blocks, self.settings = X, blocks, settings
+        self.n_rows, self.n_features = blocks.shape
+        self.dtype = blocks.dtype
+        self.n_bytes = self.n_rows * self.n_features * self.dtype.itemsize
+
+    @cached_property
+    def _surveys(self) -> list[tuple[isa.kernels.Survey, float]]:
+        return self.blocks.map(_survey, self.settings)
+
+    @cached_property
+    def survey(self) -> isa.kernels.Survey:
+        return check_survey(join_surveys([found for found, _ in self._surveys]), self.n_features)
+
+    @property
+    def blank_weight(self) -> float:
+        return math.fsum(weight for _, weight in self._surveys)
+
+    def take(self, indices: Indices) -> FloatArray:
+        return self.blocks.take(indices)
+
+    def subset(self, indices: Indices, weights: Weights) -> LocalProblem:
+        return LocalProblem(self.take(indices), weights, self.settings)
+
+    def in_memory(self) -> LocalProblem:
+        return self._join(self.blocks.map(_whole))
+
+    def race(self, size: int, seed: int) -> tuple[FloatArray, Indices]:
+        times, rows = zip(*self.blocks.map(_race, self.settings, size, seed), strict=True)
+        return np.concatenate(times), np.concatenate(rows)
+
+    def sample(self, rough: FloatArray, size: int, seed: int) -> LocalProblem:
+        total = self._cost(rough)
+        return self._join(
+            self.blocks.map(_sample, self.settings, rough, self.survey, total, size, seed)
+        )
+
+    def label(self, centres: FloatArray) -> Any:
+        return self.blocks.map_rows(_label, np.empty(0, np.int32), self.settings, centres.copy())
+
+    def inertia(self, centres: FloatArray) -> float:
+        return self.objective(self._cost(centres))
+
+    def _cost(self, centres: FloatArray) -> float:
+        centres = unit_length(centres) if self.settings.metric == "cosine" else centres
+        run = Run("", self.settings, self.survey, 0)
+        return isa.kernels.join_totals(self.blocks.map(_ask, run, centres, "total_cost", None))
+
+    @contextmanager
+    def _passes(self, start: FloatArray, count: int) -> Iterator[isa.kernels.Passes]:
+        one_row = LocalProblem(np.ones((1, self.n_features), self.dtype), None, self.settings)
+        budget = bounds_budget(self.settings.keep_bounds, self.n_bytes, self.blocks.is_mapped)
+        with self.blocks.session() as session:
+            run = Run(session, self.settings, self.survey, budget / self.n_rows)
+            yield isa.kernels.Relay(
+                one_row.rows,
+                one_row.make_centres(count, start),
+                lambda *question: self.blocks.map(_ask, run, *question),
+                lambda row: self.take(np.array([row])),
+            )
+
+    def _outcome(self, passes: Any, centres: FloatArray) -> tuple[Any, int]:
+        return self.label(centres), 0
+
+    def _join(self, parts: list[tuple[FloatArray, Weights]]) -> LocalProblem:
+        rows, weights = zip(*parts, strict=True)
+        joined = None if weights[0] is None else np.concatenate(weights)
+        return LocalProblem(np.concatenate(rows), joined, self.settings)
+
+
+def _local(block: Block, settings: Settings) -> LocalProblem:
+    return LocalProblem(block.X, block.weights, settings._replace(n_jobs=block.n_jobs))
+
+
+def _survey(block: Block, settings: Settings) -> tuple[isa.kernels.Survey, float]:
+    problem = _local(block, settings)
+    return isa.kernels.Surveyor(problem.rows, problem.team).survey(), problem.blank_weight
+
+
+def _whole(block: Block) -> tuple[FloatArray, Weights]:
+    return block.X, block.weights
+
+
+def _race(block: Block, settings: Settings, size: int, seed: int) -> tuple[FloatArray, Indices]:
+    return _local(block, settings).race(size, seed, block.first_row)
+
+
+def _label(block: Block, settings: Settings, centres: FloatArray) -> Labels:
+    return _local(block, settings).label(centres)
+
+
+def _sample(
+    block: Block, settings: Settings, rough: FloatArray, survey: isa.kernels.Survey, *draw: Any
+) -> tuple[FloatArray, Weights]:
+    problem = _local(block, settings)
+    costs = problem.costs(rough)[0]
+    sampler = isa.kernels.Sampler(problem.rows, problem.team, survey, costs, *draw, block.first_row)
+    rows, weights = sampler.draw()
+    return block.X[rows], weights
+
+
+def _ask(block: Block, run: Run, positions: FloatArray, method: str, *arguments: Any) -> Any:
+    """The block's answer with centres at `positions`. Its station, if kept, only saves time."""
+    stations = kept(run.session) if run.bytes_per_row else {}
+    station = stations.pop(block.first_row, None)  # While out, no twin of this task can share it.
+    if station is None:
+        problem = _local(block, run.settings)
+        centres = problem.make_centres(len(positions)).load(np.require(positions, None, "CA"))
+        search = make_search(problem.rows, centres, problem.team, run.bytes_per_row * len(block.X))
+        station = isa.kernels.Station(search, run.survey, block.first_row)
+    station.attach(block.X)
+    station.follow(positions)
+    answer = getattr(station, method)(*arguments)
+    station.attach(None)
+    # A station's own sums and buffers come to about this many rows' worth of memory.
+    if len(block.X) > 32 * len(positions):
+        stations[block.first_row] = station
+    return answer

@@ -1,0 +1,160 @@
+"""Rows that the kernels read in place: an array, a memory map or a sparse matrix."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust._engine.blocks import is_mapped
+from protoclust._engine.jobs import Steps
+from protoclust._engine.progress import progress
+from protoclust._engine.rows import as_rows, count_values, survey, take_dense
+from protoclust._engine.search import bounds_budget, make_search
+from protoclust._engine.threads import make_team
+from protoclust._engine.validation import FloatArray, Matrix, Weights
+from protoclust.kmeans.problem import METRICS, Indices, Problem, Settings
+
+Labels = NDArray[np.int32]
+
+
+def pass_work(X: Matrix, n_clusters: int) -> int:
+    """About how many multiply-adds one pass over X takes."""
+    return int((count_values(X) + 8 * X.shape[0]) * (n_clusters + 16))
+
+
+class LocalProblem(Problem):
+    _survey: isa.kernels.Survey | None = None
+    _blank: Indices | None = None
+    blank_weight = 0.0
+
+    def __init__(
+        self, X: Matrix, weights: Weights, settings: Settings, team: isa.kernels.Team | None = None
+    ) -> None:
+        self.X, self.weights, self.settings = X, weights, settings
+        self.n_rows, self.n_features = X.shape
+        self.dtype, self.n_bytes = X.dtype, X.size * X.dtype.itemsize
+        self._given_team = team
+        self.team = team or make_team(settings.n_jobs, pass_work(X, settings.n_clusters))
+        self.rows = self._view_rows()
+        factors = self.rows.factor_array
+        if factors is not None and not factors.all():
+            self._blank = np.flatnonzero(factors == 0)
+            self.weights = np.ones(self.n_rows) if weights is None else weights.copy()
+            self.blank_weight = float(self.weights[self._blank].sum())
+            self.weights[self._blank] = 0
+            self.rows = self._view_rows()
+
+    @property
+    def survey(self) -> isa.kernels.Survey:
+        if self._survey is None:
+            self._survey = survey(self.rows, self.team)
+        return self._survey
+
+    def take(self, indices: Indices) -> FloatArray:
+        return take_dense(self.X, indices)
+
+    def subset(self, indices: Indices, weights: Weights) -> LocalProblem:
+        return LocalProblem(self.X[indices], weights, self.settings, self._given_team)
+
+    def in_memory(self) -> LocalProblem:
+        return self
+
+    def on_team(self, team: isa.kernels.Team) -> LocalProblem:
+        """The same problem, for other threads."""
+        other = copy(self)
+        other.team = other._given_team = team
+        return other
+
+    def race(self, size: int, seed: int, first_row: int = 0) -> tuple[FloatArray, Indices]:
+        draws = np.random.Generator(np.random.PCG64(seed).advance(first_row)).random(self.n_rows)
+        with np.errstate(divide="ignore", over="ignore"):
+            times = -np.log(draws) / (1 if self.weights is None else self.weights)
+        first = np.argpartition(times, min(size, self.n_rows) - 1)[:size]
+        return times[first], first + first_row
+
+    def sample(self, rough: FloatArray, size: int, seed: int) -> LocalProblem:
+        costs, total = self.costs(rough)
+        sampler = isa.kernels.Sampler(self.rows, self.team, self.survey, costs, total, size, seed)
+        return self.subset(*sampler.draw())
+
+    def costs(self, centres: FloatArray) -> tuple[NDArray[np.float64], float]:
+        """Each row's cost from its nearest centre, and their weighted sum."""
+        costs = np.empty(self.n_rows)
+        return costs, isa.kernels.Partition(self._assign(centres)).inertia(costs)
+
+    def label(self, centres: FloatArray) -> Labels:
+        return self._labels(self._assign(centres))
+
+    def inertia(self, centres: FloatArray) -> float:
+        return self.evaluate(centres)[1]
+
+    def evaluate(self, centres: FloatArray) -> tuple[Labels, float]:
+        """Each row's nearest centre, and the objective."""
+        search = self._assign(centres)
+        inertia = self.objective(isa.kernels.Partition(search).inertia())
+        return self._labels(search), inertia
+
+    def seed(self, seed: int) -> Steps[FloatArray]:
+        """Greedy k-means++."""
+        centres = self.make_centres(self.settings.n_clusters)
+        with progress(self.settings.verbose, "k-means++", centres.count, "centre") as report:
+            yield isa.kernels.Seeder(self.rows, centres, self.team, self.survey, seed, report)
+        return centres.to_array()
+
+    def learn(
+        self, centres: FloatArray, history: NDArray[np.float64]
+    ) -> tuple[FloatArray, float, float]:
+        """One mini-batch step: the new centres, the objective of the old, and the squared shift.
+
+        `history` is the weight that each centre stands for. It grows by that of these rows.
+        """
+        partition = isa.kernels.Partition(self.search(centres, len(centres), 0))
+        lloyd = isa.kernels.Lloyd(partition, self.survey, 1, 0)
+        shift = lloyd.learn(history)
+        return partition.centres.to_array(), self.objective(lloyd.inertia), shift
+
+    def make_centres(self, count: int, start: FloatArray | None = None) -> isa.kernels.Centres:
+        centres = isa.kernels.Centres(self.rows, count, self.settings.category_starts)
+        if start is None:
+            return centres
+        return centres.load(unit_length(start) if self.settings.metric == "cosine" else start)
+
+    def search(self, start: FloatArray, count: int, budget: float) -> isa.kernels.Search:
+        return make_search(self.rows, self.make_centres(count, start), self.team, budget)
+
+    def _passes(self, start: FloatArray, count: int) -> AbstractContextManager[isa.kernels.Passes]:
+        budget = bounds_budget(self.settings.keep_bounds, self.n_bytes, is_mapped(self.X))
+        return nullcontext(isa.kernels.Partition(self.search(start, count, budget)))
+
+    def _outcome(self, passes: isa.kernels.Partition, centres: FloatArray) -> tuple[Labels, int]:
+        return self._labels(passes.search), passes.search.n_distances
+
+    def _view_rows(self) -> isa.kernels.Rows:
+        metric = METRICS.index(self.settings.metric)
+        return as_rows(self.X, self.weights).use_metric(metric, self.team)
+
+    def _assign(self, centres: FloatArray) -> isa.kernels.Search:
+        search = self.search(centres, len(centres), 0)
+        if search.label() is None:  # One of the two surveys names the cause.
+            survey(self.rows, self.team)
+            survey(as_rows(centres), self.team, "cluster_centers_")
+        return search
+
+    def _labels(self, search: isa.kernels.Search) -> Labels:
+        if self._blank is not None:
+            search.label_array[self._blank] = 0
+        return search.label_array
+
+
+def unit_length(centres: FloatArray) -> FloatArray:
+    """The centres scaled to length 1. Those that have it, to within rounding, keep their bits."""
+    rows = as_rows(centres).use_metric(METRICS.index("cosine"), isa.kernels.Team())
+    factors = np.reshape(rows.factor_array, (-1, 1))  # type: ignore[arg-type]
+    if not (factors > 0).all():
+        raise ValueError("Under the cosine metric, every centre must be finite and not all zero.")
+    is_unit = np.abs(factors - 1) < 4 * np.finfo(centres.dtype).eps + 1e-13
+    return centres if is_unit.all() else np.where(is_unit, centres, centres * factors)

@@ -1,0 +1,258 @@
+"""The MiniBatchKMeans estimator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from protoclust._engine.jobs import run
+from protoclust._engine.parameters import (
+    RandomStateLike,
+    check_choice,
+    check_integer,
+    check_number,
+    check_verbose,
+    draw_seed,
+)
+from protoclust._engine.progress import progress
+from protoclust._engine.validation import (
+    FloatArray,
+    check_features,
+    check_matrix,
+    check_weights,
+    record_features,
+)
+from protoclust.kmeans import starts
+from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, check_enough_rows
+from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.problem import Indices, Settings
+
+
+class MiniBatchKMeans(CentreModel):
+    """K-means from small random batches. The cost of a step does not grow with the data.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : "k-means++", "random", array or callable, default="k-means++"
+        As for `KMeans`, from `init_size` rows.
+    max_iter : int, default=100
+        The most passes' worth of batches.
+    batch_size : int, default=1024
+        Rows a step. They are drawn by weight, with replacement.
+    verbose : int, default=0
+        Show progress on stderr.
+    compute_labels : bool, default=True
+        End with a pass over all the rows for `labels_` and `inertia_`. Without it, `inertia_` is
+        an estimate from the last batches.
+    random_state : int, RandomState or Generator, optional
+    tol : float, default=0.0
+        Stop once a step's squared shifts sum to at most this share of the mean variance.
+    max_no_improvement : int or None, default=10
+        Stop after this many steps in a row that do not lower the smoothed inertia.
+    init_size : int, optional
+        By default three batches, and at least three rows a cluster.
+    n_init : int or "auto", default="auto"
+        Starts to try, of which the best is trained. "auto" is 3 for "random" or a callable.
+    reassignment_ratio : float, default=0.01
+        Centres with less than this share of the largest one's weight restart on random rows.
+    n_jobs : int, optional
+        Threads, as for `KMeans`.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_
+        As for `KMeans`.
+    n_iter_ : int
+        Passes' worth of batches, rounded up.
+    n_steps_ : int
+
+    Examples
+    --------
+    >>> from protoclust import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0], [9]], reassignment_ratio=0)
+    >>> model.partial_fit([[1], [10]]).partial_fit([[3], [12]]).cluster_centers_.tolist()
+    [[2.0], [11.0]]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: RandomStateLike = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. `y` is ignored."""
+        problem = self._pose_rows(check_matrix(X), sample_weight)
+        seed = draw_seed(self.random_state)
+        draw = _make_draw(problem, seed)
+        sample = self._init_sample(problem, draw)
+        trainer = _Trainer(self._start(sample, seed), self.reassignment_ratio, seed)
+        size = min(self.batch_size, problem.n_rows)
+        most_steps = self.max_iter * problem.n_rows // size
+        threshold = self.tol * _variance(sample) if self.tol else -1
+        smoothing = min(2 * size / (problem.n_rows + 1), 1)
+        smoothed, lowest, n_stalled = math.nan, math.inf, 0
+        with progress(self.verbose, "mini-batches", most_steps, "step") as report:
+            while trainer.n_steps < most_steps:
+                inertia, shift = trainer.step(problem.subset(draw(size), None))
+                # The first step only measures the start, so the average begins with the second.
+                kept = smoothed * (1 - smoothing) + inertia * smoothing
+                smoothed = inertia if trainer.n_steps <= 2 else kept
+                if report:
+                    report(1)
+                if trainer.n_steps > 1:
+                    n_stalled = 0 if smoothed < lowest else n_stalled + 1
+                    lowest = min(lowest, smoothed)
+                    if shift <= threshold or n_stalled >= (self.max_no_improvement or math.inf):
+                        break
+        total_weight = problem.survey["total_weight"]
+        trainer.history *= total_weight / problem.n_rows  # in the units of `partial_fit`
+        self._adopt(problem, trainer, smoothed / size * total_weight)
+        self.n_iter_ = -(-trainer.n_steps * size // problem.n_rows)
+        record_features(self, X, problem.X)
+        return self
+
+    def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Take one step on all the rows of X. `labels_` and `inertia_` then describe those."""
+        if hasattr(self, "cluster_centers_"):
+            centres = self._centres()
+            matrix = check_features(self, X).astype(centres.dtype, copy=False)
+            problem = self._pose_rows(matrix, sample_weight)
+            trainer = _Trainer(centres, self.reassignment_ratio, self._seed)
+            trainer.history[:], trainer.n_steps = self._history, self.n_steps_
+            trainer.n_unchecked = self._n_unchecked
+            self._adopt(problem, trainer, trainer.step(problem)[0])
+            return self
+        problem, seed = (
+            self._pose_rows(check_matrix(X), sample_weight),
+            draw_seed(self.random_state),
+        )
+        start = self._start(self._init_sample(problem, _make_draw(problem, seed)), seed)
+        trainer = _Trainer(start, self.reassignment_ratio, seed)
+        self._adopt(problem, trainer, trainer.step(problem)[0])
+        record_features(self, X, problem.X)
+        return self
+
+    def _pose_rows(self, X: Any, sample_weight: Any) -> LocalProblem:
+        for name in ("max_iter", "batch_size"):
+            check_integer(name, getattr(self, name), 1)
+        for name, least in (("max_no_improvement", 0), ("init_size", 1)):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), least)
+        for name in ("tol", "reassignment_ratio"):
+            check_number(name, getattr(self, name), 0)
+        check_choice("compute_labels", self.compute_labels, (True, False))
+        check_verbose(self.verbose)
+        k = check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)
+        weights = check_weights(sample_weight, X.shape[0])
+        return LocalProblem(X, weights, Settings(k, n_jobs=self.n_jobs))
+
+    def _init_sample(self, problem: LocalProblem, draw: Callable[[int], Indices]) -> LocalProblem:
+        size = max(self.init_size or 3 * self.batch_size, 3 * self.n_clusters)
+        return problem if size >= problem.n_rows else problem.subset(draw(size), None)
+
+    def _start(self, sample: LocalProblem, seed: int) -> FloatArray:
+        init, k = self.init, self.n_clusters
+        if not isinstance(init, str) and not callable(init):
+            return starts.given(sample, init)
+        check_enough_rows(sample.n_rows, k)
+        if callable(init):
+            state = check_random_state(seed)
+        else:
+            check_choice("init", init, starts.NAMES)
+        n_init = self.n_init
+        if n_init == "auto":
+            n_init = 3 if callable(init) or init == "random" else 1
+        tried = []
+        for number in range(check_integer("n_init", n_init, 1)):
+            if callable(init):
+                tried.append(starts.given(sample, init(sample.X, k, random_state=state)))
+            elif init == "random":
+                tried.append(sample.take(starts.draw_rows(sample, k, seed + (number << 32))))
+            else:
+                tried.append(run(sample.seed(seed + (number << 32))))
+        return min(tried, key=sample.inertia) if len(tried) > 1 else tried[0]
+
+    def _adopt(self, problem: LocalProblem, trainer: _Trainer, estimate: float) -> None:
+        if self.compute_labels:
+            self.labels_, self.inertia_ = problem.evaluate(trainer.centres)
+        else:
+            self.inertia_ = estimate
+            vars(self).pop("labels_", None)
+        self.cluster_centers_, self.n_steps_ = trainer.centres, trainer.n_steps
+        self._history, self._n_unchecked = trainer.history, trainer.n_unchecked
+        self._seed = trainer.seed
+
+
+class _Trainer:
+    """Centres that are the running means of the rows they have won."""
+
+    def __init__(self, centres: FloatArray, reassignment_ratio: float, seed: int) -> None:
+        self.centres, self.reassignment_ratio, self.seed = centres, reassignment_ratio, seed
+        self.history = np.zeros(len(centres))
+        self.n_steps = 0
+        self.n_unchecked = 0  # rows since starved centres were last looked for
+
+    def step(self, batch: LocalProblem) -> tuple[float, float]:
+        """Learn from a batch. Return its inertia beforehand, and the centres' squared shift."""
+        self.centres, inertia, shift = batch.learn(self.centres, self.history)
+        self.n_steps += 1
+        self.n_unchecked += batch.n_rows
+        if self.n_unchecked >= 10 * len(self.centres):
+            self.n_unchecked = 0
+            self._restart_starved(batch)
+        return inertia, shift
+
+    def _restart_starved(self, batch: LocalProblem) -> None:
+        history = self.history
+        n_starved = np.count_nonzero(history < min(self.reassignment_ratio, 1) * history.max())
+        if count := int(min(n_starved, batch.n_rows // 2)):
+            order = np.argsort(history, kind="stable")
+            rows = starts.draw_rows(batch, count, self.seed + (self.n_steps << 32))
+            self.centres[order[:count]] = batch.take(rows)
+            history[order[:count]] = history[order[count]]  # enough not to starve again at once
+
+
+def _make_draw(problem: LocalProblem, seed: int) -> Callable[[int], Indices]:
+    """A function that draws row numbers by weight, with replacement."""
+    rng, total = np.random.default_rng(seed), problem.survey["total_weight"]
+    if problem.weights is None:
+        return lambda size: rng.integers(problem.n_rows, size=size)
+    reached = np.cumsum(problem.weights / total)
+    return lambda size: reached.searchsorted(np.sort(rng.random(size)) * reached[-1], side="right")
+
+
+def _variance(sample: LocalProblem) -> float:
+    """The features' mean variance."""
+    mean = sample.learn(sample.take(np.zeros(1, np.intp)), np.zeros(1))[0]
+    return sample.inertia(mean) / sample.survey["total_weight"] / sample.n_features

@@ -1,0 +1,129 @@
+"""Memory maps and Dask collections give the result of the same rows in memory."""
+
+import tracemalloc
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal
+
+from protoclust import KMeans
+from protoclust._engine import blocks
+
+rng = np.random.default_rng(0)
+X = 4 * rng.normal(size=(12, 5))[np.sort(rng.integers(12, size=20_000))] + rng.normal(
+    size=(20_000, 5)
+)
+X[7] = 0
+WEIGHTS = rng.lognormal(size=len(X)) * (rng.random(len(X)) < 0.9)
+SETTINGS = [
+    {},
+    {"refine": False, "tol": 0},
+    {"init": "random", "n_init": 2},
+    {"metric": "cosine"},
+    {"init": np.vstack([X[:4], X[:2] + 1000])},  # Two clusters start empty.
+    {"algorithm": "lloyd", "max_iter": 3},
+]
+
+
+def assert_same(rows, data, weights=None, lazy_weights=None, **settings):
+    expected = KMeans(6, random_state=0, **settings).fit(rows, sample_weight=weights)
+    weights_given = weights if lazy_weights is None else lazy_weights
+    model = KMeans(6, random_state=0, **settings).fit(data, sample_weight=weights_given)
+    assert_array_equal(model.cluster_centers_, expected.cluster_centers_, strict=True)
+    assert (model.inertia_, model.n_iter_) == (expected.inertia_, expected.n_iter_)
+    assert_array_equal(model.labels_, expected.labels_)
+    assert_array_equal(model.predict(data), expected.labels_)
+    assert model.score(data, sample_weight=weights_given) == -expected.inertia_
+    assert not blocks._kept
+    return model
+
+
+def mapped(folder, rows):
+    np.save(folder / "rows.npy", rows)
+    return np.load(folder / "rows.npy", mmap_mode="r")
+
+
+@pytest.mark.parametrize("settings", [*SETTINGS, {"metric": "manhattan"}])
+@pytest.mark.parametrize("form", ["f4", "f2", "i2", ">f4", "fortran"])
+def test_memory_maps(tmp_path, monkeypatch, form, settings):
+    monkeypatch.setattr(blocks, "_MAPPED_BLOCK_BYTES", 150_000)
+    rows = np.asfortranarray(X) if form == "fortran" else X.astype(form)
+    assert_same(rows, mapped(tmp_path, rows), **settings)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_a_memory_map_is_never_read_whole(tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(blocks, "_MAPPED_BLOCK_BYTES", 2**23)
+    rows = mapped(tmp_path, rng.random((200_000, 96), np.float32).astype(dtype))
+    tracemalloc.start()
+    KMeans(3, max_iter=2, random_state=0, n_jobs=1).fit(rows).predict(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 36e6 < rows.nbytes
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize("chunks", [(7001, 2), ((1, 0, 19_000, 999), 5)])
+def test_dask_arrays(chunks, weights, settings):
+    model = assert_same(X, da.from_array(X, chunks), weights, **settings)
+    assert isinstance(model.labels_, da.Array)
+
+
+@pytest.mark.parametrize("refine", ["auto", True])
+def test_few_rows_in_dask(refine):
+    rows = X[::40].astype(np.float32)
+    with dask.config.set(scheduler="synchronous"):
+        assert_same(rows, da.from_array(rows, 300), refine=refine)
+
+
+def test_dask_data_frames_with_unknown_sizes_and_empty_partitions():
+    table = pd.DataFrame(X, columns=list("abcde")).assign(weight=WEIGHTS)
+    lazy = dd.from_pandas(table, npartitions=8)
+    lazy, table = (frame[frame.index.to_series() // 5000 != 1] for frame in (lazy, table))
+    columns = list("abcde")
+    model = assert_same(table[columns], lazy[columns], table.weight, lazy.weight)
+    assert model.feature_names_in_.tolist() == columns
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(lazy[columns[::-1]])
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "cause"),
+    [
+        (da.from_array(X, 5000), {"metric": "manhattan"}, "Manhattan"),
+        (da.from_array(np.vstack([X, [[np.nan] * 5]]), 5000), {}, "NaN"),
+        (da.from_array(X[:3]), {}, "n_samples=3"),
+        (da.from_array(X[:0]), {}, "at least one row"),
+        (dd.from_pandas(pd.DataFrame({"name": list("abcdefgh")})), {}, "column 'name'"),
+    ],
+)
+def test_bad_dask_input(rows, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        KMeans(6, **settings).fit(rows)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_cluster_gives_the_same_result_even_if_a_worker_dies(monkeypatch):
+    from protoclust._engine.dask_blocks import DaskBlocks
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        rows = da.from_array(X, 3000)
+        assert_same(X, rows, WEIGHTS)
+        passes, plain_map = [], DaskBlocks.map
+
+        def map_and_kill(self, *arguments):
+            passes.append(1)
+            if len(passes) == 4:
+                next(iter(cluster.workers.values())).process.process._process.kill()
+            return plain_map(self, *arguments)
+
+        monkeypatch.setattr(DaskBlocks, "map", map_and_kill)
+        assert assert_same(X, rows, init=X[:6], tol=0).n_iter_ > 4
+        assert not any(client.run(lambda: len(blocks._kept)).values())

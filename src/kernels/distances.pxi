@@ -1,0 +1,179 @@
+# What callers make of blocks of distances: the whole matrix, or each row's nearest.
+
+include "formula.pxi"
+include "pairs.pxi"
+include "dense_pairs.pxi"
+include "sparse_pairs.pxi"
+
+
+@cython.final
+cdef class MatrixWriter:
+    """Writes every distance to `matrix`, whose rows are the right ones if `transposed`."""
+
+    cdef Pairs pairs
+    cdef void* matrix
+    cdef bint single, transposed, symmetric, overflowed
+    cdef Py_ssize_t n_left_blocks, n_right_blocks
+    cdef Blocks blocks
+
+    def __init__(self, Pairs pairs not None):
+        self.pairs, self.symmetric = pairs, pairs.left is pairs.right
+        self.n_left_blocks = ceil_div(pairs.left.n_rows, BLOCK_ROWS)
+        self.n_right_blocks = ceil_div(pairs.right.n_rows, BLOCK_ROWS)
+        self.blocks = share(
+            pairs.team, self.n_left_blocks * self.n_right_blocks,
+            BLOCK_ROWS * pairs.stride * pairs.pair_cost(),
+        )
+
+    def write(self, cnp.ndarray matrix not None, bint transposed):
+        """Return whether the matrix's type can hold every distance."""
+        self.matrix = real_contents(matrix, self.pairs.left.n_rows * self.pairs.right.n_rows)
+        self.single, self.transposed = is_single(matrix), transposed
+        if self.pairs.single and not self.single:
+            raise ValueError("Expected a float32 matrix.")
+        with nogil:
+            self.pairs.team.run(<Task> self.write_blocks, <void*> self, self.blocks.count)
+        return not (self.overflowed or self.pairs.overflowed)
+
+    cdef void write_blocks(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Slate* slate = self.pairs.slates + worker
+        cdef Py_ssize_t block, down, across
+        cdef Stretch left, right
+        for block in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            if self.pairs.right.sparse:  # whose index is worth keeping from block to block
+                across, down = block // self.n_left_blocks, block % self.n_left_blocks
+            else:
+                down, across = block // self.n_right_blocks, block % self.n_right_blocks
+            if (self.symmetric and across < down) or self.pairs.team.should_stop(worker):
+                continue
+            left = block_of(self.pairs.left.n_rows, down)
+            right = block_of(self.pairs.right.n_rows, across)
+            self.pairs.measure(slate, left, right)
+            if self.pairs.single:
+                write_block(self, <float*> self.matrix, <float*> slate.distances, left, right)
+            elif self.single:
+                write_block(self, <float*> self.matrix, <double*> slate.distances, left, right)
+            else:
+                write_block(self, <double*> self.matrix, <double*> slate.distances, left, right)
+
+
+cdef void write_block(
+    MatrixWriter writer, stored* matrix, const real* block, Stretch left, Stretch right
+) noexcept nogil:
+    cdef Py_ssize_t member, other, stride = writer.pairs.stride
+    cdef bint diagonal = writer.symmetric and left.first == right.first
+    cdef int overflowed = False
+    cdef stored* target
+    if stored is float and real is double:
+        for member in range(left.count):
+            for other in range(right.count):
+                overflowed |= block[member * stride + other] > FLT_MAX
+        if overflowed:
+            writer.overflowed = True
+    if not writer.transposed:
+        for member in range(left.count):
+            target = matrix + (left.first + member) * writer.pairs.right.n_rows + right.first
+            for other in range(right.count):
+                target[other] = block[member * stride + other]
+    if writer.transposed or writer.symmetric:
+        for other in range(right.count):
+            target = matrix + (right.first + other) * writer.pairs.left.n_rows + left.first
+            for member in range(other if diagonal else left.count):
+                target[member] = block[member * stride + other]
+
+
+@cython.final
+cdef class Matcher:
+    """Pairs each left row with one right row."""
+
+    cdef Pairs pairs
+    cdef int32_t* indices
+    cdef double* distances
+    cdef Blocks blocks
+
+    def __init__(self, Pairs pairs not None):
+        if pairs.single:
+            raise ValueError("Expected float64 blocks.")
+        self.pairs = pairs
+
+    def find_nearest(self):
+        """Each row's nearest and the distance to it, or None if some distance overflows."""
+        cdef Py_ssize_t n_rows = self.pairs.left.n_rows
+        cdef cnp.ndarray indices = np.zeros(n_rows, np.int32)
+        self.blocks = share(
+            self.pairs.team, ceil_div(n_rows, BLOCK_ROWS),
+            BLOCK_ROWS * self.pairs.right.n_rows * self.pairs.pair_cost(),
+        )
+        distances = self.run(<Task> self.search_blocks, indices)
+        return None if self.pairs.overflowed else (indices, distances)
+
+    def measure_to(self, cnp.ndarray indices not None):
+        """Each row's distance to the right row that `indices` names, which must be in range."""
+        self.blocks = share(self.pairs.team, self.pairs.left.n_rows, 32 * self.pairs.pair_cost())
+        return self.run(<Task> self.measure_rows, indices)
+
+    cdef cnp.ndarray run(self, Task task, cnp.ndarray indices):
+        cdef cnp.ndarray distances = np.empty(self.pairs.left.n_rows)
+        self.indices = <int32_t*> contents(indices, cnp.NPY_INT32, self.pairs.left.n_rows)
+        self.distances = <double*> cnp.PyArray_DATA(distances)
+        with nogil:
+            self.pairs.team.run(task, <void*> self, self.blocks.count)
+        return distances
+
+    cdef void measure_rows(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Slate* slate = self.pairs.slates + worker
+        cdef Py_ssize_t row
+        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            self.distances[row] = self.pairs.distance(slate, row, self.indices[row])
+
+    cdef void search_blocks(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Slate* slate = self.pairs.slates + worker
+        cdef Py_ssize_t down, across, member
+        cdef Stretch left, right
+        for across in range(ceil_div(self.pairs.right.n_rows, BLOCK_ROWS)):
+            right = block_of(self.pairs.right.n_rows, across)
+            for down in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+                left = block_of(self.pairs.left.n_rows, down)
+                self.pairs.measure(slate, left, right)
+                if self.pairs.team.should_stop(worker):
+                    return
+                for member in range(left.count):
+                    self.search_row(
+                        slate, left.first + member, right,
+                        <double*> slate.distances + member * self.pairs.stride,
+                    )
+
+    cdef inline void search_row(
+        self, Slate* slate, Py_ssize_t row, Stretch right, double* distances
+    ) noexcept nogil:
+        cdef Py_ssize_t part, other, n_parts = ceil_div(right.count, DOUBLE_LANES)
+        cdef Doubles least = splat(<double> INFINITY)
+        cdef unsigned close
+        if right.first == 0:
+            self.distances[row] = INFINITY
+        store(distances + right.count, least)
+        for part in range(n_parts):
+            least = minimum(least, load(distances + part * DOUBLE_LANES))
+        least = splat(min(lane_minimum(least), self.distances[row]) * (1 + PAIR_SLACK))
+        for part in range(n_parts):
+            close = below(least, load(distances + part * DOUBLE_LANES)) ^ ((1u << DOUBLE_LANES) - 1)
+            while close:
+                other = part * DOUBLE_LANES + lowest_bit(close)
+                if other >= right.count:
+                    break
+                if self.wins(slate, row, right.first + other, distances[other]):
+                    self.indices[row], self.distances[row] = right.first + other, distances[other]
+                close &= close - 1
+
+    cdef inline bint wins(
+        self, Slate* slate, Py_ssize_t row, Py_ssize_t other, double distance
+    ) noexcept nogil:
+        """Whether `other` is nearer than the best so far. The formula decides a close call."""
+        if distance * (1 + PAIR_SLACK) < self.distances[row]:
+            return True
+        if not self.pairs.cancels:
+            return distance < self.distances[row]
+        return not self.pairs.team.should_stop(slate.worker) and (
+            self.pairs.distance(slate, row, other)
+            < self.pairs.distance(slate, row, self.indices[row])
+        )

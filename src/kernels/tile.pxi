@@ -7,28 +7,90 @@ cdef enum:
     PANEL = 2 * FLOAT_LANES  # points in a panel of floats
 
 
+cdef enum Term:  # What a feature adds to a pair's sum. With d = |a - b| * factor:
+    PRODUCT_TERM  # a * b
+    SQUARE_TERM  # d * d
+    ABSOLUTE_TERM  # d
+    WHOLE_POWER_TERM  # d ** exponent
+    REAL_POWER_TERM
+    LARGEST_TERM  # d, which replaces the sum if it is larger
+    MISMATCH_TERM  # the factor, unless a == b
+
+
 cdef inline Py_ssize_t lanes_of(const real* values) noexcept nogil:
     return FLOAT_LANES if sizeof(real) == sizeof(float) else DOUBLE_LANES
+
+
+cdef inline Reals whole_power(Reals base, unsigned exponent) noexcept nogil:
+    cdef Reals power = base if exponent & 1 else filled(base, 1)
+    while exponent > 1:
+        exponent >>= 1
+        base = base * base
+        if exponent & 1:
+            power = power * base
+    return power
+
+
+cdef inline Reals real_power(Reals base, double exponent) noexcept nogil:
+    """For a base of at least 0. What would overflow stops near the type's largest instead."""
+    cdef Reals limit = filled(base, 2.0**126 if Reals is Floats else 2.0**1022)
+    cdef Reals logarithm = log2_of(minimum(base, limit)) * filled(base, exponent)
+    return exp2_of(minimum(logarithm, exponent_of(limit)))
+
+
+cdef inline Reals with_term(
+    Term term, double exponent, Reals total, Reals a, Reals b, Reals factor
+) noexcept nogil:
+    """`total` with one more feature, whose values are a and b. A constant factor of 1 is free."""
+    if term == PRODUCT_TERM:
+        return multiply_add(a, b, total)
+    cdef Reals zero = filled(a, 0), difference = (a - b) * factor
+    if term == SQUARE_TERM:
+        return multiply_add(difference, difference, total)
+    if term == ABSOLUTE_TERM:
+        return total + absolute(difference)
+    if term == LARGEST_TERM:
+        return maximum(absolute(difference), total)
+    if term == MISMATCH_TERM:
+        return where_below(zero, absolute(a - b), total + factor, total)
+    if term == WHOLE_POWER_TERM:
+        return total + whole_power(absolute(difference), <unsigned> exponent)
+    return total + real_power(absolute(difference), exponent)
+
+
+cdef inline void term_tile(
+    Term term, double exponent, const real* factors,
+    Vec[real]* sums, const real* panel, int n_vectors,
+    const real** points, int n_points, Py_ssize_t step, Py_ssize_t n_features,
+) noexcept nogil:
+    """Add to `sums[2 * point + half]` the terms between a point and half of the panel.
+
+    A point's features lie `step` apart. `factors` has one for each feature, or is NULL. Pass
+    constants for `term`, `n_vectors` and `n_points`.
+    """
+    cdef Py_ssize_t feature, point, half, lanes = lanes_of(panel)
+    cdef Vec[real] value, factor, others
+    for feature in range(n_features):
+        factor = splat(<real> (factors[feature] if factors else 1))
+        for point in range(n_points):
+            value = splat(<real> points[point][feature * step])
+            for half in range(n_vectors):
+                others = load(panel + half * lanes)
+                sums[2 * point + half] = with_term(
+                    term, exponent, sums[2 * point + half], others, value, factor
+                )
+        panel += 2 * lanes
 
 
 cdef inline void tile(
     Vec[real]* sums, const real* panel, int n_vectors,
     const real** points, int n_points, Py_ssize_t step, Py_ssize_t n_features,
 ) noexcept nogil:
-    """Add to `sums[2 * point + half]` the dot products of a point with half of the panel.
-
-    A point's features lie `step` apart. Pass constants for `n_vectors` and `n_points`.
-    """
-    cdef Py_ssize_t feature, point, half, lanes = lanes_of(panel)
-    cdef Vec[real] value
-    for feature in range(n_features):
-        for point in range(n_points):
-            value = splat(<real> points[point][feature * step])
-            for half in range(n_vectors):
-                sums[2 * point + half] = multiply_add(
-                    load(panel + half * lanes), value, sums[2 * point + half]
-                )
-        panel += 2 * lanes
+    """The tile of dot products."""
+    term_tile(
+        PRODUCT_TERM, 0, <const real*> NULL, sums, panel, n_vectors, points, n_points, step,
+        n_features,
+    )
 
 
 cdef inline void pack_panel(

@@ -128,6 +128,22 @@ template <class T> PRIMITIVE Vec<T> square_root(Vec<T> a) {
 #endif
 }
 
+// The square root of 0 or a normal number, to within a unit in the last place.
+template <class T> PRIMITIVE Vec<T> quick_root(Vec<T> a) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 8) {  // Two of Newton's steps take a third of the divider's time.
+        __mmask8 nonzero = _mm512_cmpneq_pd_mask(a.lanes, __m512d{});
+        __m512d inverse = _mm512_maskz_rsqrt14_pd(nonzero, a.lanes);
+        __m512d root = a.lanes * inverse, half = 0.5 * inverse;
+        __m512d error = _mm512_fnmadd_pd(root, half, _mm512_set1_pd(0.5));
+        root = _mm512_fmadd_pd(root, error, root);
+        half = _mm512_fmadd_pd(half, error, half);
+        return {_mm512_fmadd_pd(_mm512_fnmadd_pd(root, root, a.lanes), half, root)};
+    }
+#endif
+    return square_root(a);
+}
+
 // 2**n, for whole n within the type's normal exponents; one below them gives 0.
 template <class T> PRIMITIVE Vec<T> power_of_two(Vec<T> n) {
     constexpr int bits = std::numeric_limits<T>::digits - 1;
@@ -189,6 +205,12 @@ PRIMITIVE Vec<double> load_first_wide(const double* source, std::ptrdiff_t count
 PRIMITIVE Vec<double> load_first_wide(const float* source, std::ptrdiff_t count) {
     Vec<float> a = load_first(source, count);
     return load_wide(reinterpret_cast<const float*>(&a));
+}
+
+// Stores DOUBLE_LANES values as either type.
+template <class T> PRIMITIVE void store_wide(T* target, Vec<double> a) {
+    auto values = __builtin_convertvector(a.lanes, typename Native<T, DOUBLE_LANES>::type);
+    std::memcpy(target, &values, sizeof values);
 }
 
 // table[index] for up to a vector's worth of indices, then zeros. Reads no further.

@@ -23,6 +23,7 @@ cdef extern from "kernels/vector.hpp" namespace "simd" nogil:
     Vec[T] maximum[T](Vec[T] a, Vec[T] b)
     Vec[T] absolute[T](Vec[T] a)
     Vec[T] square_root[T](Vec[T] a)
+    Vec[T] quick_root[T](Vec[T] a)
     Vec[T] power_of_two[T](Vec[T] n)
     Vec[T] exponent_of[T](Vec[T] a)
 
@@ -36,6 +37,7 @@ cdef extern from "kernels/vector.hpp" namespace "simd" nogil:
     Vec[double] load_first_wide(const double* source, Py_ssize_t count)
     Vec[float] look_up(const float* table, const int32_t* indices, Py_ssize_t count)
     void store[T](T* target, Vec[T] a)
+    void store_wide[T](T* target, Vec[double] a)
     void prefetch(const void* address)
 
     Vec[float] narrow(Vec[double] low, Vec[double] high)

@@ -1,0 +1,37 @@
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .rows import Doubles, Reals, Rows, Team
+
+class Formula(TypedDict):
+    exponent: float
+    root: float
+    divisor: float
+    angular: bool
+
+class Pairs:
+    def __init__(
+        self,
+        left: Rows,
+        right: Rows,
+        team: Team,
+        formula: Formula,
+        factors: Doubles | None,
+        single: bool,
+        underflows: bool,
+    ) -> None: ...
+
+class DensePairs(Pairs): ...
+class SparseDensePairs(Pairs): ...
+class SparsePairs(Pairs): ...
+
+class MatrixWriter:
+    def __init__(self, pairs: Pairs) -> None: ...
+    def write(self, matrix: Reals, transposed: bool) -> bool: ...
+
+class Matcher:
+    def __init__(self, pairs: Pairs) -> None: ...
+    def find_nearest(self) -> tuple[NDArray[np.int32], Doubles] | None: ...
+    def measure_to(self, indices: NDArray[np.int32]) -> Doubles: ...

@@ -1,0 +1,124 @@
+# What each metric means, for one pair of points at a time, in float64 and at any magnitude.
+
+from libc.math cimport pow
+
+cdef enum:
+    MOST_WHOLE_EXPONENT = 1 << 20
+    SAFE_BITS = 500  # A sum of terms within 2**±500 is far from both ends of a float64.
+
+
+cdef struct Formula:  # (sum of |difference * factor| ** exponent / divisor) ** (1 / root)
+    double exponent  # 0 counts mismatches, and infinity takes the largest difference
+    double root, divisor
+    bint angular  # whether the points are first scaled to length 1
+
+
+cdef struct Couple:  # Two points, feature by feature. Measuring overwrites them.
+    double* left
+    double* right
+    double* factors
+    Py_ssize_t count
+
+
+cdef inline Term term_of(double exponent) noexcept nogil:
+    if exponent == 0:
+        return MISMATCH_TERM
+    if exponent == 1:
+        return ABSOLUTE_TERM
+    if exponent == 2:
+        return SQUARE_TERM
+    if exponent == INFINITY:
+        return LARGEST_TERM
+    if exponent <= MOST_WHOLE_EXPONENT and exponent == <int> exponent:
+        return WHOLE_POWER_TERM
+    return REAL_POWER_TERM
+
+
+cdef inline Doubles load_part(const real* values, Py_ssize_t part, Py_ssize_t count) noexcept nogil:
+    """One vector's worth of `count` values, with zeros beyond them."""
+    cdef Py_ssize_t first = part * DOUBLE_LANES
+    if first + DOUBLE_LANES <= count:
+        return load_wide(values + first)
+    return load_first_wide(values + first, count - first)
+
+
+cdef double sum_of_terms(Couple couple, double exponent) noexcept nogil:
+    cdef Term term = term_of(exponent)
+    cdef Doubles total = splat(0.0)
+    cdef Py_ssize_t part, count = couple.count
+    for part in range(ceil_div(count, DOUBLE_LANES)):
+        total = with_term(
+            term, exponent, total, load_part(couple.left, part, count),
+            load_part(couple.right, part, count), load_part(couple.factors, part, count),
+        )
+    return lane_maximum(total) if term == LARGEST_TERM else lane_sum(total)
+
+
+cdef inline double root_of(double total, double root) noexcept nogil:
+    return total if root == 1 else sqrt(total) if root == 2 else pow(total, 1 / root)
+
+
+cdef double couple_distance(Couple couple, Formula formula) noexcept nogil:
+    """The distance, which is not finite only if a float64 cannot hold it."""
+    if formula.angular:
+        return cosine_distance(couple)
+    cdef double largest, total = sum_of_terms(couple, formula.exponent)
+    cdef Py_ssize_t feature
+    if formula.exponent in (0, 1, INFINITY) or 2.0**-SAFE_BITS < total < 2.0**SAFE_BITS:
+        return root_of(total / formula.divisor, formula.root)
+    largest = sum_of_terms(couple, INFINITY)
+    if largest == 0:
+        return 0
+    for feature in range(couple.count):  # The largest term becomes 1, so the sum is in range.
+        couple.left[feature] -= couple.right[feature]
+        couple.left[feature] = couple.left[feature] * couple.factors[feature] / largest
+        couple.right[feature], couple.factors[feature] = 0, 1
+    total = largest * root_of(sum_of_terms(couple, formula.exponent), formula.exponent)
+    return total if formula.root == formula.exponent else total * total
+
+
+cdef double cosine_distance(Couple couple) noexcept nogil:
+    """1 - cos, as sin**2 / (1 + cos) where that would cancel. It is 1 from a point of length 0."""
+    cdef double left = tame(couple.left, couple), right = tame(couple.right, couple)
+    if left == 0 or right == 0:
+        return 1
+    cdef double cosine = inner(couple.left, couple.right, couple) / sqrt(left * right)
+    if cosine < 0.5:
+        return min(1 - cosine, 2.0)
+    cdef Py_ssize_t _, part, at
+    cdef Doubles along
+    for _ in range(2):  # The second projection removes what rounding left of the first.
+        along = splat(-inner(couple.left, couple.right, couple) / right)
+        for part in range(ceil_div(couple.count, DOUBLE_LANES)):
+            at = part * DOUBLE_LANES
+            store(
+                couple.left + at,
+                fused_multiply_add(along, load(couple.right + at), load(couple.left + at)),
+            )
+    return inner(couple.left, couple.left, couple) / left / (1 + cosine)
+
+
+cdef double inner(const double* a, const double* b, Couple couple) noexcept nogil:
+    cdef Doubles factors, total = splat(0.0)
+    cdef Py_ssize_t part, count = couple.count
+    for part in range(ceil_div(count, DOUBLE_LANES)):
+        factors = load_part(couple.factors, part, count)
+        total = multiply_add(
+            load_part(a, part, count) * factors, load_part(b, part, count) * factors, total
+        )
+    return lane_sum(total)
+
+
+cdef double tame(double* point, Couple couple) noexcept nogil:
+    """Return the squared length, once a power of two has brought it into a safe range."""
+    cdef double largest = 0, square = inner(point, point, couple)
+    cdef Py_ssize_t feature
+    if 2.0**-SAFE_BITS < square < 2.0**SAFE_BITS:
+        return square
+    for feature in range(couple.count):
+        largest = max(largest, fabs(point[feature]) * couple.factors[feature])
+    if largest == 0:
+        return 0
+    for feature in range(couple.count):
+        point[feature] = ldexp(point[feature], -ilogb(largest)) if couple.factors[feature] else 0
+    return inner(point, point, couple)

@@ -1,0 +1,221 @@
+# Blocks of distances from sparse rows, at a cost that follows their stored entries.
+#
+# A sum of terms is the two rows' own sums against the origin, corrected on the columns where both
+# have a value. These blocks always hold float64.
+
+from libc.stdint cimport uint8_t, uint32_t
+
+cdef enum:
+    WIDE_PANEL = 2 * DOUBLE_LANES
+
+
+cdef inline Doubles overlap(
+    Term term, double exponent, double value, Doubles others, double factor
+) noexcept nogil:
+    """The correction for one column. It is 0 where `others` is."""
+    if term == SQUARE_TERM:
+        return splat(-2 * factor * value) * (splat(factor) * others)
+    cdef Doubles zero = splat(0.0), values = splat(value), factors = splat(factor)
+    cdef Doubles apart = with_term(term, exponent, zero, values, zero, factors)
+    apart = with_term(term, exponent, apart, others, zero, factors)
+    return with_term(term, exponent, zero, values, others, factors) - apart
+
+
+cdef class OverlapPairs(Pairs):
+    """Sparse left rows, and any term but the largest."""
+
+    cdef Route corrected
+
+    cdef int prepare(self) except -1:
+        cdef Py_ssize_t chain = 3 * self.left.n_terms + self.right.n_terms + 256
+        if not self.left.sparse or self.single or self.term == LARGEST_TERM:
+            raise ValueError("Expected sparse left rows, float64 blocks and a sum of terms.")
+        self.cancels = True
+        self.corrected = self.route(1, 1, (chain + self.formula.exponent) * 2.0**-53 / 8e-10)
+        return self.find_sizes()
+
+    cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
+        """Write each pair's corrections to the block."""
+
+    cdef void measure(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
+        cdef double* block = <double*> slate.distances
+        cdef Py_ssize_t member
+        self.list_sizes(0, left, <double*> slate.sizes[0])
+        self.list_sizes(1, right, <double*> slate.sizes[1])
+        self.sum_overlaps(slate, left, right)
+        for member in range(left.count):
+            finish_row(
+                self, slate, self.corrected, block + member * self.stride, left, member, right
+            )
+
+    @cython.final
+    cdef void list_sizes(self, int side, Stretch rows, double* sizes) noexcept nogil:
+        cdef Py_ssize_t member, row
+        for member in range(rows.count):
+            row = self.row_at(rows.first + member)
+            sizes[member] = self.row_sizes[side][row] * self.scale_of(side, row) ** 2
+
+
+@cython.final
+cdef class SparseDensePairs(OverlapPairs):
+    """The right rows are packed into panels once, so that a column's values lie together."""
+
+    cdef double* panels
+
+    cdef int prepare(self) except -1:
+        cdef Py_ssize_t n_panels = ceil_div(self.right.n_rows, WIDE_PANEL)
+        if self.right.sparse:
+            raise ValueError("Expected dense right rows.")
+        OverlapPairs.prepare(self)
+        self.panels = <double*> self.take(n_panels * WIDE_PANEL * self.right.n_features, 8)
+        with nogil:
+            return self.team.run(<Task> self.pack, <void*> self, n_panels)
+
+    cdef void pack(self, Py_ssize_t panel, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t feature, lane, first = panel * WIDE_PANEL, width = self.right.n_features
+        cdef Py_ssize_t count = min(WIDE_PANEL, self.right.n_rows - first)
+        cdef double scales[WIDE_PANEL]
+        for lane in range(count):
+            scales[lane] = self.scale_of(1, first + lane)
+        for feature in range(width):
+            for lane in range(count):
+                self.panels[first * width + feature * WIDE_PANEL + lane] = (
+                    self.right.value((first + lane) * width + feature) * scales[lane]
+                )
+
+    cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
+        cdef Py_ssize_t panel, member, first
+        for panel in range(ceil_div(right.count, WIDE_PANEL)):
+            first = panel * WIDE_PANEL
+            if self.team.should_stop(slate.worker):
+                return
+            for member in range(left.count):
+                self.sum_row(
+                    left.first + member, self.panels + (right.first + first) * self.left.n_features,
+                    <double*> slate.distances + member * self.stride + first,
+                )
+
+    cdef void sum_row(self, Py_ssize_t row, const double* panel, double* sums) noexcept nogil:
+        cdef const int64_t* starts = (<SparseRows> self.left).starts
+        cdef const int32_t* columns = (<SparseRows> self.left).columns
+        cdef Py_ssize_t entry, half, column
+        cdef double scale = self.scale_of(0, row)
+        cdef Doubles totals[2]
+        totals[0] = totals[1] = splat(0.0)
+        for entry in range(starts[row], starts[row + 1]):
+            column = columns[entry]
+            for half in range(2):
+                totals[half] = totals[half] + overlap(
+                    self.term, self.formula.exponent, self.left.value(entry) * scale,
+                    load(panel + column * WIDE_PANEL + half * DOUBLE_LANES), self.factor(column),
+                )
+        store(sums, totals[0])
+        store(sums + DOUBLE_LANES, totals[1])
+
+
+cdef struct Posting:  # Where one column's entries lie in a column index
+    int32_t column
+    uint32_t count  # 0 in a free slot
+    Py_ssize_t start
+
+
+cdef struct ColumnIndex:  # Some right rows, column by column
+    Stretch rows
+    Posting* postings  # a hash table, so that its size does not depend on the number of columns
+    int bits
+    double* values
+    uint8_t* members
+    char padding[CACHE_LINE]
+
+
+cdef inline Posting* posting_of(const ColumnIndex* index, int32_t column) noexcept nogil:
+    cdef uint64_t slot = <uint64_t> column * 0x9E3779B97F4A7C15ULL >> (64 - index.bits)
+    while index.postings[slot].count and index.postings[slot].column != column:
+        slot = (slot + 1) & ((1ULL << index.bits) - 1)
+    return index.postings + slot
+
+
+@cython.final
+cdef class SparsePairs(OverlapPairs):
+    """Each worker indexes its right rows by column, and meets only the pairs that overlap."""
+
+    cdef ColumnIndex* indexes  # by worker
+
+    cdef int prepare(self) except -1:
+        cdef Py_ssize_t n_entries = min(BLOCK_ROWS * self.right.n_terms, self.right.n_values)
+        cdef ColumnIndex* index
+        cdef Py_ssize_t worker
+        if not self.right.sparse:
+            raise ValueError("Expected sparse right rows.")
+        self.indexes = <ColumnIndex*> self.take(self.team.size, sizeof(ColumnIndex))
+        for worker in range(self.team.size):
+            index = self.indexes + worker
+            index.postings = <Posting*> self.take(1LL << self.bits_for(n_entries), sizeof(Posting))
+            index.values = <double*> self.take(n_entries, sizeof(double))
+            index.members = <uint8_t*> self.take(n_entries, 1)
+        return OverlapPairs.prepare(self)
+
+    cdef inline int bits_for(self, Py_ssize_t n_entries) noexcept nogil:
+        return ilogb(min(n_entries, self.right.n_features) + 1) + 2
+
+    cdef void build(self, ColumnIndex* index, Stretch rows) noexcept nogil:
+        cdef const int64_t* starts = (<SparseRows> self.right).starts
+        cdef const int32_t* columns = (<SparseRows> self.right).columns
+        cdef Py_ssize_t member, row, entry, slot, n_entries = 0
+        cdef Posting* posting
+        cdef double scale
+        for member in range(rows.count):
+            row = self.row_at(rows.first + member)
+            n_entries += starts[row + 1] - starts[row]
+        index.rows, index.bits = rows, self.bits_for(n_entries)
+        memset(index.postings, 0, sizeof(Posting) << index.bits)
+        for member in range(rows.count):
+            row = self.row_at(rows.first + member)
+            for entry in range(starts[row], starts[row + 1]):
+                posting = posting_of(index, columns[entry])
+                posting.column = columns[entry]
+                posting.count += 1
+        for slot in range(1LL << index.bits):  # Each start counts down as its column fills.
+            index.postings[slot].start = n_entries
+            n_entries -= index.postings[slot].count
+        for member in range(rows.count):
+            row = self.row_at(rows.first + member)
+            scale = self.scale_of(1, row)
+            for entry in range(starts[row], starts[row + 1]):
+                posting = posting_of(index, columns[entry])
+                posting.start -= 1
+                index.values[posting.start] = self.right.value(entry) * scale
+                index.members[posting.start] = member
+
+    cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
+        cdef ColumnIndex* index = self.indexes + slate.worker
+        cdef const int64_t* starts = (<SparseRows> self.left).starts
+        cdef const int32_t* columns = (<SparseRows> self.left).columns
+        cdef Py_ssize_t member, row, entry
+        cdef double* sums
+        cdef double scale
+        if index.rows.first != right.first or index.rows.count != right.count:
+            self.build(index, right)
+        for member in range(left.count):
+            if self.team.should_stop(slate.worker):
+                return
+            row = self.row_at(left.first + member)
+            scale, sums = self.scale_of(0, row), <double*> slate.distances + member * self.stride
+            memset(sums, 0, right.count * sizeof(double))
+            for entry in range(starts[row], starts[row + 1]):
+                self.scatter(index, columns[entry], self.left.value(entry) * scale, sums)
+
+    cdef inline void scatter(
+        self, const ColumnIndex* index, int32_t column, double value, double* sums
+    ) noexcept nogil:
+        cdef Posting posting = posting_of(index, column)[0]
+        cdef const uint8_t* members = index.members + posting.start
+        cdef double corrections[BLOCK_ROWS]
+        cdef Py_ssize_t part, entry
+        for part in range(ceil_div(posting.count, DOUBLE_LANES)):
+            store(&corrections[part * DOUBLE_LANES], overlap(
+                self.term, self.formula.exponent, value,
+                load(index.values + posting.start + part * DOUBLE_LANES), self.factor(column),
+            ))
+        for entry in range(posting.count):
+            sums[members[entry]] += corrections[entry]

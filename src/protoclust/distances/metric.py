@@ -1,0 +1,105 @@
+"""Turns a metric's name and options into what the kernels compute."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust._engine.parameters import check_choice, check_number
+
+# Each metric's exponent and root. Minkowski's are both p.
+_POWERS = {
+    "euclidean": (2, 2),
+    "sqeuclidean": (2, 1),
+    "manhattan": (1, 1),
+    "cityblock": (1, 1),
+    "chebyshev": (math.inf, 1),
+    "minkowski": (2, 2),
+    "cosine": (2, 1),
+    "hamming": (0, 1),
+}
+METRICS = tuple(_POWERS)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """(sum of |difference * factor| ** exponent / divisor) ** (1 / root).
+
+    An exponent of 0 sums the factors of the features that differ, and infinity takes the largest
+    term. An angular metric first scales the rows to length 1.
+    """
+
+    exponent: float = 2
+    root: float = 2
+    divisor: float = 1
+    angular: bool = False
+    factors: NDArray[np.float64] | None = None
+
+    @property
+    def formula(self) -> isa.kernels.Formula:
+        return {
+            "exponent": self.exponent,
+            "root": self.root,
+            "divisor": self.divisor,
+            "angular": self.angular,
+        }
+
+    @property
+    def is_squared(self) -> bool:
+        """Whether it is the distances' square roots that obey the triangle inequality."""
+        return self.exponent == 2 and self.root == 1
+
+
+def check_metric(name: Any, p: Any, weights: Any, n_features: int) -> Metric:
+    """The metric of that name, for rows of `n_features` values."""
+    exponent, root = _POWERS[check_choice("metric", name, METRICS)]
+    p = check_order(p)
+    if name == "minkowski":
+        exponent, root = p, 1 if p == math.inf else p
+    elif p != 2:
+        raise ValueError(f"p={p:g} applies only to metric='minkowski', not to {name!r}.")
+    weights = check_feature_weights(weights, n_features)
+    if weights is None:
+        factors = None
+    elif name in ("cosine", "hamming"):  # which depend only on the weights' proportions
+        if not weights.any():
+            raise ValueError(f"weights are all zero, which leaves the {name} distance undefined.")
+        factors = weight_factors(np.ldexp(weights, -math.frexp(weights.max())[1]), exponent or 1)
+    else:
+        factors = weight_factors(weights, exponent)
+    if name == "hamming":
+        divisor = n_features if factors is None else factors.sum()
+        return Metric(exponent, root, float(divisor), False, factors)
+    return Metric(exponent, root, 2 if name == "cosine" else 1, name == "cosine", factors)
+
+
+def check_order(p: Any) -> float:
+    """Return Minkowski's p, which must be at least 1 and may be infinite."""
+    is_infinite = isinstance(p, (float, np.floating)) and p == math.inf
+    return math.inf if is_infinite else check_number("p", p, 1)
+
+
+def check_feature_weights(weights: Any, n_features: int) -> NDArray[np.float64] | None:
+    """Return one weight a feature, or None if none were given."""
+    if weights is None:
+        return None
+    checked = np.asarray(weights)
+    if checked.dtype.kind not in "biuf":
+        raise TypeError(f"weights must be real numbers, not {checked.dtype} values.")
+    if checked.shape != (n_features,):
+        raise ValueError(f"weights has shape {checked.shape}, but X has {n_features} features.")
+    if not np.isfinite(checked).all():
+        raise ValueError("weights contains NaN or infinity.")
+    if checked.min() < 0:
+        raise ValueError("weights has negative values.")
+    return checked.astype(np.float64)
+
+
+def weight_factors(weights: NDArray[np.float64], exponent: float) -> NDArray[np.float64]:
+    """What to multiply each difference by, so that its power gains the weight."""
+    return np.where(weights > 0, weights ** (1 / exponent), 0.0)

@@ -1,0 +1,86 @@
+"""Two checked matrices under a metric, and the kernels that measure between them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust._engine.rows import as_rows, count_values
+from protoclust._engine.threads import make_team
+from protoclust._engine.validation import Matrix
+from protoclust.distances.metric import Metric
+
+# Powers of two above which a term is safe from underflow; the kernels' floors are the same.
+_LEAST_SINGLE_TERM, _LEAST_DOUBLE_TERM = -100, -900
+# Beyond these, float32 would overflow too often or sum too long a chain.
+_MOST_SINGLE_EXPONENT, _MOST_SINGLE_FEATURES, _MOST_SINGLE_FACTOR_BITS = 8, 2**15, 40
+
+
+class Pairing:
+    """Each row of X with each row of Y, or of X if Y is None. X is sparse if Y is."""
+
+    def __init__(
+        self,
+        X: Matrix,
+        Y: Matrix | None,
+        metric: Metric,
+        n_jobs: int | None,
+        names: tuple[str, str] = ("X", "Y"),
+    ) -> None:
+        self.metric = metric
+        self.left = as_rows(X)
+        self.right = self.left if Y is None else as_rows(Y)
+        work = (count_values(X) + 16 * self.left.n_rows) * (self.right.n_rows + 16)
+        self.team = make_team(n_jobs, work)
+        spans = [self._span(self.left, names[0])]
+        if Y is not None:
+            spans.append(self._span(self.right, names[1]))
+        self.largest = max(span["largest"] for span in spans)
+        self._finest = min(span["finest"] for span in spans)
+        self._factor_bits = _bit_range(metric.factors)
+
+    def pairs(self, single: bool = False) -> isa.kernels.Pairs:
+        """The fastest kernel. Its blocks hold float64, unless `single` allows float32."""
+        kernels, metric = isa.kernels, self.metric
+        kind: type[isa.kernels.Pairs]
+        if not self.left.sparse:
+            kind = kernels.DensePairs
+        elif metric.exponent == math.inf:
+            kind = kernels.Pairs
+        else:
+            kind = kernels.SparsePairs if self.right.sparse else kernels.SparseDensePairs
+        single = single and self._suits_single()
+        underflows = self.underflows(single)
+        return kind(
+            self.left, self.right, self.team, metric.formula, metric.factors, single, underflows
+        )
+
+    def underflows(self, single: bool = False) -> bool:
+        """Whether the least possible difference gives a term too small to trust."""
+        exponent = 1 if self.metric.exponent == math.inf else self.metric.exponent
+        least = exponent * (self._finest + self._factor_bits[0])
+        return least < (_LEAST_SINGLE_TERM if single else _LEAST_DOUBLE_TERM)
+
+    def _suits_single(self) -> bool:
+        return (
+            not self.left.sparse
+            and not _MOST_SINGLE_EXPONENT < self.metric.exponent < math.inf
+            and self.left.n_features <= _MOST_SINGLE_FEATURES
+            and max(map(abs, self._factor_bits)) <= _MOST_SINGLE_FACTOR_BITS
+        )
+
+    def _span(self, rows: isa.kernels.Rows, name: str) -> isa.kernels.Span:
+        found = isa.kernels.Surveyor(rows, self.team).survey()
+        if not found["finite"]:
+            raise ValueError(f"{name} contains NaN or infinity.")
+        return found["values"]
+
+
+def _bit_range(factors: NDArray[np.float64] | None) -> tuple[float, float]:
+    """The binary logarithms of the least and the greatest positive factor."""
+    if factors is None or not factors.any():
+        return 0, 0
+    return math.log2(factors[factors > 0].min()), math.log2(factors.max())

@@ -1,0 +1,40 @@
+"""Distances in plain NumPy and extended precision."""
+
+import numpy as np
+
+OPTIONS = [
+    {"metric": "euclidean"},
+    {"metric": "sqeuclidean"},
+    {"metric": "manhattan"},
+    {"metric": "chebyshev"},
+    {"metric": "minkowski", "p": 3},
+    {"metric": "minkowski", "p": 1.5},
+    {"metric": "cosine"},
+    {"metric": "hamming"},
+]
+
+
+def name_of(options):
+    return "-".join(map(str, options.values()))
+
+
+def distances(X, Y, metric="euclidean", p=2, weights=None):
+    X, Y = np.asarray(X, np.longdouble), np.asarray(Y, np.longdouble)
+    weights = np.ones(X.shape[1]) if weights is None else np.asarray(weights)
+    if metric == "cosine":
+        X, Y = (Z / np.sqrt((Z * Z) @ weights)[:, None] for Z in (X, Y))
+    return np.array([_from_row(np.abs(row - Y), metric, p, weights) for row in X], np.float64)
+
+
+def _from_row(differences, metric, p, weights):
+    if metric == "hamming":
+        return (differences > 0) @ weights / weights.sum()
+    if metric == "chebyshev":
+        return (differences * (weights > 0)).max(axis=1)
+    if metric == "manhattan":
+        return differences @ weights
+    if metric == "minkowski" and p != 2:
+        powers = differences * np.sqrt(differences) if p == 1.5 else differences**p
+        return (powers @ weights) ** (1 / np.longdouble(p))
+    squares = (differences * differences) @ weights
+    return {"sqeuclidean": squares, "cosine": squares / 2}.get(metric, np.sqrt(squares))

@@ -85,17 +85,20 @@ cdef double cosine_distance(Couple couple) noexcept nogil:
     cdef double cosine = inner(couple.left, couple.right, couple) / sqrt(left * right)
     if cosine < 0.5:
         return min(1 - cosine, 2.0)
-    cdef Py_ssize_t _, part, at
-    cdef Doubles along
-    for _ in range(2):  # The second projection removes what rounding left of the first.
-        along = splat(-inner(couple.left, couple.right, couple) / right)
-        for part in range(ceil_div(couple.count, DOUBLE_LANES)):
-            at = part * DOUBLE_LANES
-            store(
-                couple.left + at,
-                fused_multiply_add(along, load(couple.right + at), load(couple.left + at)),
-            )
-    return inner(couple.left, couple.left, couple) / left / (1 + cosine)
+    cdef double rough = reject(couple, right)
+    cdef double across = reject(couple, right)  # without what rounding left of the projection
+    return across / left / (1 + cosine) if across > rough * 2.0**-96 else 0
+
+
+cdef double reject(Couple couple, double right_square) noexcept nogil:
+    """Take from the left point its projection on the right, and return its squared length."""
+    cdef Doubles rest, along = splat(-inner(couple.left, couple.right, couple) / right_square)
+    cdef Py_ssize_t part, at
+    for part in range(ceil_div(couple.count, DOUBLE_LANES)):
+        at = part * DOUBLE_LANES
+        rest = fused_multiply_add(along, load(couple.right + at), load(couple.left + at))
+        store(couple.left + at, rest)
+    return inner(couple.left, couple.left, couple)
 
 
 cdef double inner(const double* a, const double* b, Couple couple) noexcept nogil:

@@ -1,5 +1,6 @@
 """Distances between rows, each accurate relative to its own size."""
 
+from protoclust.distances.minkovdm import MinkovDM
 from protoclust.distances.pairwise import nearest, pairwise_distances
 
-__all__ = ["nearest", "pairwise_distances"]
+__all__ = ["MinkovDM", "nearest", "pairwise_distances"]

@@ -20,21 +20,24 @@ _MOST_SINGLE_EXPONENT, _MOST_SINGLE_FEATURES, _MOST_SINGLE_FACTOR_BITS = 8, 2**1
 
 
 class Pairing:
-    """Each row of X with each row of Y, or of X if Y is None. X is sparse if Y is."""
+    """Each row of X with each row of Y, or of X if Y is None. X is sparse if Y is.
+
+    `threads` is a value of `n_jobs`, or a team to share.
+    """
 
     def __init__(
         self,
         X: Matrix,
         Y: Matrix | None,
         metric: Metric,
-        n_jobs: int | None,
+        threads: int | isa.kernels.Team | None,
         names: tuple[str, str] = ("X", "Y"),
     ) -> None:
         self.metric = metric
         self.left = as_rows(X)
         self.right = self.left if Y is None else as_rows(Y)
         work = (count_values(X) + 16 * self.left.n_rows) * (self.right.n_rows + 16)
-        self.team = make_team(n_jobs, work)
+        self.team = threads if isinstance(threads, isa.kernels.Team) else make_team(threads, work)
         spans = [self._span(self.left, names[0])]
         if Y is not None:
             spans.append(self._span(self.right, names[1]))
@@ -44,16 +47,22 @@ class Pairing:
 
     def pairs(self, single: bool = False) -> isa.kernels.Pairs:
         """The fastest kernel. Its blocks hold float64, unless `single` allows float32."""
-        kernels, metric = isa.kernels, self.metric
+        kernels = isa.kernels
         kind: type[isa.kernels.Pairs]
         if not self.left.sparse:
             kind = kernels.DensePairs
-        elif metric.exponent == math.inf:
+        elif self.metric.exponent == math.inf:
             kind = kernels.Pairs
         else:
             kind = kernels.SparsePairs if self.right.sparse else kernels.SparseDensePairs
-        single = single and self._suits_single()
-        underflows = self.underflows(single)
+        return self._make(kind, single and self._suits_single())
+
+    def formula_pairs(self) -> isa.kernels.Pairs:
+        """The kernel for a few single pairs, which has nothing to make ready."""
+        return self._make(isa.kernels.Pairs, False)
+
+    def _make(self, kind: type[isa.kernels.Pairs], single: bool) -> isa.kernels.Pairs:
+        metric, underflows = self.metric, self.underflows(single)
         return kind(
             self.left, self.right, self.team, metric.formula, metric.factors, single, underflows
         )

@@ -1,0 +1,77 @@
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .distances import Pairs
+from .rows import Doubles, Report, Rows, Team
+
+Codes: TypeAlias = NDArray[np.int32]
+Counts: TypeAlias = NDArray[np.int64]
+
+class LabelCoder:
+    def __init__(self, records: NDArray[np.uint8], team: Team) -> None: ...
+    def encode(self) -> tuple[Codes, Codes]: ...
+
+class CrossCounter:
+    def __init__(self, first: NDArray[Any], second: NDArray[Any], team: Team) -> None: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    def count(self) -> Counts: ...
+
+class ChanceInformation:
+    def tabulate(
+        self, class_sizes: Counts, cluster_sizes: Counts, n_items: int, team: Team
+    ) -> Doubles: ...
+
+class Matching:
+    def __init__(
+        self, starts: Counts, indices: Counts, counts: Counts, n_columns: int, team: Team
+    ) -> None: ...
+    def weight(self) -> int: ...
+
+class Spread:
+    def __init__(
+        self, rows: Rows, codes: Codes, anchors: Codes, n_blocks: int, team: Team
+    ) -> None: ...
+    def sum_offsets(self) -> Doubles: ...
+    def sum_distances(self, centres: Doubles) -> Doubles: ...
+
+class Lineup:
+    def __init__(self, order: Counts, clusters: Codes, ends: Counts) -> None: ...
+
+class Extremes:
+    diameters: Doubles
+    gaps: Doubles
+    def __init__(self, lineup: Lineup, each: bool) -> None: ...
+
+class ExtremeSearch:
+    @property
+    def n_distances(self) -> int: ...
+    def __init__(
+        self,
+        pairs: Pairs,
+        centres: Pairs | None,
+        extremes: Extremes,
+        starts: Counts,
+        pivots: Codes,
+        radii: Doubles,
+        squared: bool,
+    ) -> None: ...
+    def search(self, report: Report) -> bool: ...
+
+class ClusterMeans:
+    own: Doubles
+    nearest: Doubles
+
+class Sweep(ClusterMeans):
+    def __init__(
+        self, pairs: Pairs, lineup: Lineup, extremes: Extremes | None, within: bool
+    ) -> None: ...
+    def run(self, report: Report) -> bool: ...
+
+class MatrixSweep(ClusterMeans):
+    def __init__(
+        self, matrix: Rows, lineup: Lineup, extremes: Extremes | None, team: Team
+    ) -> None: ...
+    def run(self, report: Report) -> bool: ...

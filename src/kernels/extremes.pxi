@@ -1,0 +1,210 @@
+# Rows in order of cluster, and the extreme distances within and between the clusters.
+
+@cython.final
+cdef class Lineup:
+    """`order` lists the rows cluster by cluster, `clusters` names each place's, and `ends` has the
+    place after each cluster's last. The caller vouches that they agree.
+    """
+
+    cdef tuple sources
+    cdef Py_ssize_t n_rows, n_clusters
+    cdef const int64_t* order
+    cdef const int32_t* clusters
+    cdef const int64_t* ends
+
+    def __init__(
+        self, cnp.ndarray order not None, cnp.ndarray clusters not None, cnp.ndarray ends not None
+    ):
+        self.sources, self.n_rows, self.n_clusters = (order, clusters, ends), len(order), len(ends)
+        self.order = <int64_t*> contents(order, cnp.NPY_INT64, self.n_rows)
+        self.clusters = <int32_t*> contents(clusters, cnp.NPY_INT32, self.n_rows)
+        self.ends = <int64_t*> contents(ends, cnp.NPY_INT64, self.n_clusters)
+
+    cdef int arrange(self, Pairs pairs) except -1:
+        if pairs.left is not pairs.right or pairs.left.n_rows != self.n_rows or pairs.single:
+            raise ValueError("Expected float64 blocks of these rows with themselves.")
+        pairs.order = self.order
+        return 0
+
+    cdef inline Py_ssize_t end_at(self, Py_ssize_t place) noexcept nogil:
+        return self.ends[self.clusters[place]]
+
+    cdef inline Py_ssize_t run_length(self, Stretch rows, Py_ssize_t member) noexcept nogil:
+        """How many of the rows, from this one on, share its cluster."""
+        return min(self.end_at(rows.first + member) - rows.first, rows.count) - member
+
+    cdef inline Py_ssize_t size(self, Py_ssize_t cluster) noexcept nogil:
+        return self.ends[cluster] - (self.ends[cluster - 1] if cluster else 0)
+
+
+cdef inline void raise_to(atomic[double]* cell, double value) noexcept nogil:
+    cdef double held = cell.load()
+    while held < value and not cell.compare_exchange_weak(held, value):
+        pass
+
+
+cdef inline void lower_to(atomic[double]* cell, double value) noexcept nogil:
+    cdef double held = cell.load()
+    while held > value and not cell.compare_exchange_weak(held, value):
+        pass
+
+
+cdef inline double extreme_of(const double* values, Py_ssize_t count, bint largest) noexcept nogil:
+    cdef Doubles others, extremes = splat(values[0])
+    cdef Py_ssize_t part
+    cdef double extreme = values[0]
+    if count < DOUBLE_LANES:
+        for part in range(count):
+            extreme = max(extreme, values[part]) if largest else min(extreme, values[part])
+        return extreme
+    for part in range(ceil_div(count, DOUBLE_LANES)):  # The last vector overlaps the one before.
+        others = load(values + min(part * DOUBLE_LANES, count - DOUBLE_LANES))
+        extremes = maximum(extremes, others) if largest else minimum(extremes, others)
+    return lane_maximum(extremes) if largest else lane_minimum(extremes)
+
+
+@cython.final
+cdef class Extremes:
+    """Each cluster's diameter and each pair's gap, or with `count` 1 the greatest and the least.
+
+    A gap may be on either side of the diagonal. Any number of threads may add to them.
+    """
+
+    cdef readonly cnp.ndarray diameters, gaps
+    cdef atomic[double]* diameter_cells
+    cdef atomic[double]* gap_cells
+    cdef Lineup lineup
+    cdef Py_ssize_t count
+
+    def __init__(self, Lineup lineup not None, bint each):
+        self.lineup, self.count = lineup, lineup.n_clusters if each else 1
+        self.diameters, self.gaps = np.zeros(self.count), np.full((self.count, self.count), np.inf)
+        self.diameter_cells = <atomic[double]*> cnp.PyArray_DATA(self.diameters)
+        self.gap_cells = <atomic[double]*> cnp.PyArray_DATA(self.gaps)
+
+    cdef void note_block(
+        self, const double* block, Py_ssize_t stride, Stretch left, Stretch right
+    ) noexcept nogil:
+        cdef double lows[BLOCK_ROWS]
+        cdef double highs[BLOCK_ROWS]
+        cdef Py_ssize_t part, member, length, at, start = 0
+        cdef Doubles values
+        while start < left.count:
+            length = self.lineup.run_length(left, start)
+            memcpy(lows, block + start * stride, round_up(right.count, DOUBLE_LANES) * 8)
+            memcpy(highs, lows, round_up(right.count, DOUBLE_LANES) * 8)
+            for member in range(start + 1, start + length):
+                for part in range(ceil_div(right.count, DOUBLE_LANES)):
+                    at = part * DOUBLE_LANES
+                    values = load(block + member * stride + at)
+                    store(&lows[at], minimum(load(&lows[at]), values))
+                    store(&highs[at], maximum(load(&highs[at]), values))
+            self.note(self.lineup.clusters[left.first + start], right, lows, highs)
+            start += length
+
+    cdef void note(
+        self, Py_ssize_t cluster, Stretch right, const double* lows, const double* highs
+    ) noexcept nogil:
+        """Take in the least and the greatest distance from some of a cluster to each right row."""
+        cdef Py_ssize_t other, length, start = 0, step = self.count > 1
+        while start < right.count:
+            other = self.lineup.clusters[right.first + start]
+            length = self.lineup.run_length(right, start)
+            if other == cluster:
+                raise_to(self.diameter_cells + step * other, extreme_of(highs + start, length, True))
+            else:
+                lower_to(
+                    self.gap_cells + step * (cluster * self.count + other),
+                    extreme_of(lows + start, length, False),
+                )
+            start += length
+
+
+@cython.final
+cdef class ExtremeSearch:
+    """Finds the overall extremes, skipping the pairs of blocks that cannot hold one.
+
+    Block b has the places from `starts[b]` to `starts[b + 1]`, at most BLOCK_ROWS, and lies within
+    `radii[b]` of row `pivots[b]` of `centres`. That may be infinite, and is if it mixes clusters.
+    If `squared`, the radii are square roots of distances, and obey the triangle inequality.
+    """
+
+    cdef Pairs pairs, centres
+    cdef Extremes extremes
+    cdef tuple sources
+    cdef bint squared
+    cdef Py_ssize_t n_blocks, first_block
+    cdef const int64_t* starts
+    cdef const int32_t* pivots
+    cdef const double* radii
+    cdef atomic[int64_t] n_measured
+
+    def __init__(
+        self, Pairs pairs not None, Pairs centres, Extremes extremes not None,
+        cnp.ndarray starts not None, cnp.ndarray pivots not None, cnp.ndarray radii not None,
+        bint squared,
+    ):
+        extremes.lineup.arrange(pairs)
+        if centres is not None and centres.team.size < pairs.team.size:
+            raise ValueError("The centres need room for as many workers as the rows.")
+        self.pairs, self.centres, self.extremes, self.squared = pairs, centres, extremes, squared
+        self.sources, self.n_blocks = (starts, pivots, radii), len(radii)
+        self.starts = <int64_t*> contents(starts, cnp.NPY_INT64, self.n_blocks + 1)
+        self.pivots = <int32_t*> contents(pivots, cnp.NPY_INT32, self.n_blocks)
+        self.radii = <double*> contents(radii, cnp.NPY_FLOAT64, self.n_blocks)
+
+    @property
+    def n_distances(self):
+        return self.n_measured.load()
+
+    def search(self, report):
+        """Return whether every distance was finite. `report` hears of the pairs dealt with."""
+        cdef Py_ssize_t count, n_rows = self.pairs.left.n_rows
+        cdef Py_ssize_t step = 8 * self.pairs.team.size if report else self.n_blocks
+        for self.first_block in range(0, self.n_blocks, step):
+            count = min(step, self.n_blocks - self.first_block)
+            with nogil:
+                self.pairs.team.run(<Task> self.search_from, <void*> self, count)
+            if report:
+                report(count_pairs(n_rows - self.starts[self.first_block])
+                       - count_pairs(n_rows - self.starts[self.first_block + count]))
+        return not self.pairs.overflowed
+
+    cdef void search_from(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Slate* slate = self.pairs.slates + worker
+        cdef Py_ssize_t other, block = self.first_block + task, pivot = -1
+        cdef Stretch left, right = self.stretch(block)
+        cdef double apart = 0
+        for other in range(block, self.n_blocks):
+            if self.radii[block] + self.radii[other] < INFINITY:
+                if pivot != self.pivots[other]:
+                    pivot = self.pivots[other]
+                    apart = self.length(self.centres.distance(
+                        self.centres.slates + worker, self.pivots[block], pivot
+                    ))
+                if self.is_hopeless(block, other, apart):
+                    continue
+            left = self.stretch(other)
+            self.pairs.measure(slate, left, right)
+            if self.pairs.team.should_stop(worker):
+                return
+            self.extremes.note_block(<double*> slate.distances, self.pairs.stride, left, right)
+            self.n_measured.fetch_add(left.count * right.count)
+
+    cdef inline bint is_hopeless(
+        self, Py_ssize_t block, Py_ssize_t other, double apart
+    ) noexcept nogil:
+        cdef double reach = (self.radii[block] + self.radii[other]) * (1 + PAIR_SLACK)
+        if self.pivots[block] == self.pivots[other]:
+            return reach <= self.length(self.extremes.diameter_cells.load())
+        return apart * (1 - PAIR_SLACK) - reach >= self.length(self.extremes.gap_cells.load())
+
+    cdef inline double length(self, double distance) noexcept nogil:
+        return sqrt(distance) if self.squared else distance
+
+    cdef inline Stretch stretch(self, Py_ssize_t block) noexcept nogil:
+        return Stretch(self.starts[block], self.starts[block + 1] - self.starts[block])
+
+
+cdef inline int64_t count_pairs(int64_t n_rows) noexcept nogil:
+    return n_rows * (n_rows - 1) // 2

@@ -1,0 +1,211 @@
+# Each row's mean distance to its own cluster and to the nearest other, from one visit to each pair.
+#
+# The rows stand in order of cluster, and each meets all the others in that order, so it needs only
+# a running sum, which it closes whenever a cluster ends. One band of rows at a time meets the rows
+# from itself on, which are cut into spans, one a task. A span's rows add the band to their own
+# sums. The band's rows get a summary from each span, and take those in order.
+
+cdef enum:
+    MOST_SPANS = 512
+
+
+cdef struct Summary:  # What a span adds up to for each row of the band
+    double head[BLOCK_ROWS]  # the sum as far as the first end of a cluster
+    double nearest[BLOCK_ROWS]  # the least mean over the clusters that end after that
+    double tail[BLOCK_ROWS]  # the sum since the last end
+
+
+cdef inline double sum_of(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Doubles totals = splat(0.0)
+    cdef Py_ssize_t part
+    for part in range(ceil_div(count, DOUBLE_LANES)):
+        totals = totals + load_part(values, part, count)
+    return lane_sum(totals)
+
+
+cdef class ClusterMeans(Owner):
+    """By place: `own` is the sum over a row's cluster, `nearest` the least mean over another."""
+
+    cdef readonly cnp.ndarray own, nearest
+    cdef double* own_sums
+    cdef double* nearest_means
+    cdef Lineup lineup
+    cdef Extremes extremes  # which also sees every distance, unless it is None
+
+    cdef int begin(self, Lineup lineup, Extremes extremes) except -1:
+        self.lineup, self.extremes = lineup, extremes
+        self.own, self.nearest = np.zeros(lineup.n_rows), np.full(lineup.n_rows, np.inf)
+        self.own_sums = <double*> cnp.PyArray_DATA(self.own)
+        self.nearest_means = <double*> cnp.PyArray_DATA(self.nearest)
+        return 0
+
+    @cython.final
+    cdef inline void close(self, Stretch rows, Py_ssize_t cluster, double* sums) noexcept nogil:
+        """Take in some rows' sums over a whole cluster, and zero them."""
+        cdef Py_ssize_t member, size = self.lineup.size(cluster)
+        cdef Py_ssize_t stop = self.lineup.ends[cluster] - rows.first, start = stop - size
+        cdef double* nearest = self.nearest_means + rows.first
+        cdef double fraction = 1.0 / size
+        for member in range(max(start, 0), min(stop, rows.count)):
+            self.own_sums[rows.first + member], sums[member] = sums[member], INFINITY
+        for member in range(rows.count):
+            nearest[member], sums[member] = min(nearest[member], sums[member] * fraction), 0
+
+
+@cython.final
+cdef class Sweep(ClusterMeans):
+    """If `within`, it skips what pairs it can between clusters, and only `own` means anything."""
+
+    cdef Pairs pairs
+    cdef bint within
+    cdef double* running  # by place
+    cdef Summary* summaries  # by span
+    cdef Stretch band
+    cdef Blocks spans  # of blocks, counted from the band's
+
+    def __init__(self, Pairs pairs not None, Lineup lineup not None, Extremes extremes, bint within):
+        cdef Py_ssize_t n_spans = min(ceil_div(lineup.n_rows, BLOCK_ROWS), MOST_SPANS)
+        lineup.arrange(pairs)
+        self.begin(lineup, extremes)
+        self.pairs, self.within = pairs, within
+        self.running = <double*> self.take(lineup.n_rows, sizeof(double))
+        self.summaries = <Summary*> self.take(n_spans, sizeof(Summary))
+
+    def run(self, report):
+        """Return whether every distance was finite. `report` hears of the pairs dealt with."""
+        cdef Py_ssize_t block, n_blocks, span, stop, n_rows = self.lineup.n_rows
+        for block in range(ceil_div(n_rows, BLOCK_ROWS)):
+            self.band = block_of(n_rows, block)
+            stop = self.band.first + self.band.count
+            n_blocks = ceil_div(self.lineup.end_at(stop - 1) if self.within else n_rows, BLOCK_ROWS)
+            self.spans = cut(n_blocks - block, ceil_div(n_blocks - block, MOST_SPANS))
+            with nogil:
+                self.pairs.team.run(<Task> self.sweep_span, <void*> self, self.spans.count)
+                for span in range(self.spans.count):
+                    self.take_summary(span)
+            if report:
+                report(count_pairs(n_rows - self.band.first) - count_pairs(n_rows - stop))
+        return not self.pairs.overflowed
+
+    cdef inline Stretch beyond_band(self, Py_ssize_t span) noexcept nogil:
+        """The span's places, but for the band's own."""
+        cdef Py_ssize_t first = self.band.first + max(start_of(self.spans, span), 1) * BLOCK_ROWS
+        cdef Py_ssize_t stop = self.band.first + stop_of(self.spans, span) * BLOCK_ROWS
+        return Stretch(first, min(stop, self.lineup.n_rows) - first)
+
+    cdef void sweep_span(self, Py_ssize_t span, Py_ssize_t worker) noexcept nogil:
+        cdef Slate* slate = self.pairs.slates + worker
+        cdef const double* block = <double*> slate.distances
+        cdef Summary* summary = self.summaries + span
+        cdef Py_ssize_t offset, member, first = self.beyond_band(span).first
+        cdef Stretch rows
+        for member in range(BLOCK_ROWS):
+            summary.head[member], summary.nearest[member], summary.tail[member] = 0, INFINITY, 0
+        for offset in range(start_of(self.spans, span), stop_of(self.spans, span)):
+            # The band is the right side, which is the dearer one to make ready.
+            rows = block_of(self.lineup.n_rows, self.band.first // BLOCK_ROWS + offset)
+            self.pairs.measure(slate, rows, self.band)
+            if self.pairs.team.should_stop(worker):
+                return
+            self.add_band(block, rows)
+            if offset:
+                self.summarize(block, rows, self.lineup.clusters[first], summary)
+            if self.extremes is not None:
+                self.extremes.note_block(block, self.pairs.stride, rows, self.band)
+
+    cdef void add_band(self, const double* block, Stretch rows) noexcept nogil:
+        cdef Py_ssize_t member, length, place, start = 0, stride = self.pairs.stride
+        cdef double* running = self.running + rows.first
+        while start < self.band.count:
+            place, length = self.band.first + start, self.lineup.run_length(self.band, start)
+            for member in range(rows.count):
+                running[member] += sum_of(block + member * stride + start, length)
+            if self.lineup.end_at(place) == place + length:
+                self.close(rows, self.lineup.clusters[place], running)
+            start += length
+
+    cdef void summarize(
+        self, const double* block, Stretch rows, Py_ssize_t first_cluster, Summary* summary
+    ) noexcept nogil:
+        cdef Py_ssize_t member, other, cluster, width = self.band.count
+        cdef const double* distances
+        cdef double* sums
+        cdef double fraction
+        for member in range(rows.count):
+            cluster = self.lineup.clusters[rows.first + member]
+            distances = block + member * self.pairs.stride
+            sums = &summary.head[0] if cluster == first_cluster else &summary.tail[0]
+            for other in range(width):
+                sums[other] += distances[other]
+            if cluster != first_cluster and self.lineup.ends[cluster] == rows.first + member + 1:
+                fraction = 1.0 / self.lineup.size(cluster)
+                for other in range(width):
+                    summary.nearest[other] = min(summary.nearest[other], sums[other] * fraction)
+                    sums[other] = 0
+
+    cdef void take_summary(self, Py_ssize_t span) noexcept nogil:
+        cdef const Summary* summary = self.summaries + span
+        cdef Stretch rows = self.beyond_band(span)
+        cdef double* running = self.running + self.band.first
+        cdef double* nearest = self.nearest_means + self.band.first
+        cdef Py_ssize_t member
+        if rows.count <= 0:
+            return
+        for member in range(self.band.count):
+            running[member] += summary.head[member]
+        if self.lineup.end_at(rows.first) <= rows.first + rows.count:
+            self.close(self.band, self.lineup.clusters[rows.first], running)
+            for member in range(self.band.count):
+                nearest[member] = min(nearest[member], summary.nearest[member])
+                running[member] = summary.tail[member]
+
+
+@cython.final
+cdef class MatrixSweep(ClusterMeans):
+    """The same from a matrix of distances, a row at a time. Its diagonal counts as 0."""
+
+    cdef DenseRows matrix
+    cdef Team team
+    cdef double* lines  # by worker: one row, in the lineup's order
+    cdef bint invalid
+    cdef Blocks blocks
+
+    def __init__(
+        self, DenseRows matrix not None, Lineup lineup not None, Extremes extremes,
+        Team team not None,
+    ):
+        if not matrix.n_rows == matrix.n_features == lineup.n_rows:
+            raise ValueError("Expected a square matrix of these rows.")
+        self.begin(lineup, extremes)
+        self.matrix, self.team = matrix, team
+        self.lines = <double*> self.take(team.size * lineup.n_rows, sizeof(double))
+        self.blocks = share(team, lineup.n_rows, 64 * lineup.n_rows)
+
+    def run(self, report):
+        """Return whether every entry was finite and at least 0."""
+        with nogil:
+            self.team.run(<Task> self.sweep_rows, <void*> self, self.blocks.count)
+        if report:
+            report(count_pairs(self.lineup.n_rows))
+        return not self.invalid
+
+    cdef void sweep_rows(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t place, other, cluster, size, n_rows = self.lineup.n_rows
+        cdef double* line = self.lines + worker * n_rows
+        cdef const int64_t* order = self.lineup.order
+        cdef double total
+        cdef int valid = True
+        for place in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            for other in range(n_rows):
+                line[other] = self.matrix.value(order[place] * n_rows + order[other])
+            for other in range(n_rows):
+                valid &= (line[other] >= 0) & (line[other] < INFINITY)
+            line[place] = 0
+            for cluster in range(self.lineup.n_clusters):
+                size = self.lineup.size(cluster)
+                total = sum_of(line + self.lineup.ends[cluster] - size, size)
+                self.close(Stretch(place, 1), cluster, &total)
+            if self.extremes is not None:
+                self.extremes.note(self.lineup.clusters[place], Stretch(0, n_rows), line, line)
+        if not valid:
+            self.invalid = True

@@ -1,0 +1,128 @@
+"""Tables with categorical columns: which those are, and their cells as integers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_array
+
+from protoclust._engine.labels import factorize, is_missing
+
+UNSEEN = -1
+
+
+class Table:
+    """The columns of a DataFrame, an array or a list of rows, each with its own type."""
+
+    def __init__(self, X: Any) -> None:
+        labels = getattr(X, "columns", None)
+        self.names: list[Any] | None = None if labels is None else list(labels)
+        self.columns: list[Any]
+        if hasattr(X, "iloc") and X.ndim == 2:
+            self.columns = [column for _, column in X.items()]
+        elif self.names is not None:
+            self.columns = [np.asarray(X[name]) for name in self.names]
+        else:
+            self.columns = list(_as_array(X).T)
+        self.shape = (len(self.columns[0]) if self.columns else 0, len(self.columns))
+        if 0 in self.shape:
+            raise ValueError(f"X has shape {self.shape}, but needs a row and a column at least.")
+
+    def find_categorical(self, categorical: Any) -> NDArray[np.bool_]:
+        """Which columns `categorical` stands for: "auto", None, names, positions or a mask."""
+        width = self.shape[1]
+        if isinstance(categorical, str) and categorical == "auto":
+            return np.array([_holds_categories(column) for column in self.columns])
+        if categorical is not None and np.ndim(categorical) != 1:
+            raise ValueError(
+                "categorical must be 'auto', None, or a list of column names, positions or "
+                f"booleans, not {categorical!r}."
+            )
+        chosen = [] if categorical is None else list(categorical)
+        if chosen and all(isinstance(item, (bool, np.bool_)) for item in chosen):
+            if len(chosen) != width:
+                raise ValueError(f"categorical has {len(chosen)} flags, but X has {width} columns.")
+            return np.array(chosen)
+        return np.isin(np.arange(width), [self._position(item) for item in chosen])
+
+    def numbers(self, position: int) -> NDArray[np.floating[Any]]:
+        """A numeric column, with NaN in its missing cells. float32 stays float32."""
+        column = self.columns[position]
+        if column.dtype.kind in "cmM":
+            raise TypeError(f"{self._title(position)} holds {column.dtype}, not real numbers.")
+        if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"):
+            column = [np.nan if is_missing(cell) else cell for cell in column.tolist()]
+        is_single = getattr(column, "dtype", None) == np.float32
+        try:
+            numbers = np.asarray(column, np.float32 if is_single else np.float64)
+        except (ValueError, OverflowError) as error:
+            raise ValueError(
+                f"{self._title(position)} is neither numeric nor listed as categorical: {error}."
+            ) from None
+        if np.isinf(numbers).any():
+            raise ValueError(f"{self._title(position)} contains infinity.")
+        return numbers
+
+    def learn_codes(self, position: int) -> tuple[NDArray[np.int32], list[Any]]:
+        """A categorical column's codes, and the plain values they stand for.
+
+        Those ascend, numbers first. Missing cells share one category, None, the last.
+        """
+        codes, distinct = self._factorize(position)
+        categories = [value for value in dict.fromkeys(distinct) if value is not None]
+        categories.sort(key=lambda value: (type(value) is bytes, type(value) is str, value))
+        if None in distinct:
+            categories.append(None)
+        return _recode(codes, distinct, categories), categories
+
+    def codes(self, position: int, categories: list[Any]) -> NDArray[np.int32]:
+        """Each cell's place in `categories`, or UNSEEN."""
+        return _recode(*self._factorize(position), categories)
+
+    def _factorize(self, position: int) -> tuple[NDArray[np.int32], list[Any]]:
+        codes, distinct = factorize(self.columns[position])
+        return codes, [_plain(value) for value in distinct]
+
+    def _position(self, item: Any) -> int:
+        width = self.shape[1]
+        if isinstance(item, (int, np.integer)) and -width <= item < width:
+            return int(item) % width
+        if isinstance(item, str) and self.names is not None and item in self.names:
+            return self.names.index(item)
+        raise ValueError(f"categorical lists {item!r}, which is not a column of X.")
+
+    def _title(self, position: int) -> str:
+        return f"Column {position if self.names is None else self.names[position]!r} of X"
+
+
+def _as_array(X: Any) -> NDArray[Any]:
+    if np.ma.is_masked(X):
+        X = np.where(X.mask, None, X.data)  # type: ignore[call-overload]
+    if isinstance(X, (list, tuple)) and np.asarray(X).dtype.kind in "SU":
+        X = np.array(X, object)  # or its numbers would become strings
+    array: NDArray[Any] = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return array
+
+
+def _holds_categories(column: Any) -> bool:
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        return any(isinstance(cell, (str, bytes, bool, np.bool_)) for cell in column)
+    return column.dtype.kind in "bOSUT"
+
+
+def _plain(value: Any) -> Any:
+    """None, a number or a string: something that any file format can store."""
+    if is_missing(value):
+        return None
+    if isinstance(value, np.generic) and value.dtype.kind in "biufSU":
+        value = value.item()
+    return value if type(value) in (bool, int, float, str, bytes) else str(value)
+
+
+def _recode(
+    codes: NDArray[np.int32], distinct: list[Any], categories: list[Any]
+) -> NDArray[np.int32]:
+    places = {value: place for place, value in enumerate(categories)}
+    return np.array([places.get(value, UNSEEN) for value in distinct], np.int32)[codes]

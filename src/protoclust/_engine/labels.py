@@ -1,0 +1,92 @@
+"""Turns values of any type into small integers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust._engine.threads import make_team
+
+_OBJECTS_AT_ONCE = 2**18  # Signals are heard between one lot and the next.
+
+
+def factorize(values: Any, n_jobs: int | None = None) -> tuple[NDArray[np.int32], NDArray[Any]]:
+    """Each value's code, and the distinct values in the order in which they first appear.
+
+    `values` is a one-dimensional array or a pandas column. A missing value counts as a value.
+    """
+    if hasattr(values, "factorize") and not isinstance(values.dtype, np.dtype):
+        codes, distinct = values.factorize(use_na_sentinel=False)
+        return codes.astype(np.int32), np.asarray(distinct, dtype=object)
+    values = np.asarray(values)
+    if values.dtype.kind == "f":
+        values = values + 0.0  # which turns -0.0 into 0.0
+    if values.dtype.kind not in "biufmMSU" or values.dtype.type is np.longdouble:
+        return _factorize_objects(values)
+    records = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
+    codes, firsts = isa.kernels.LabelCoder(records, make_team(n_jobs, 16 * records.size)).encode()
+    return codes, values[firsts]
+
+
+def _factorize_objects(values: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[Any]]:
+    codes = np.empty(len(values), np.int32)
+    known: dict[Any, int] = {}
+    for start in range(0, len(values), _OBJECTS_AT_ONCE):
+        lot = values[start : start + _OBJECTS_AT_ONCE].tolist()
+        try:
+            codes[start : start + len(lot)] = [known.setdefault(item, len(known)) for item in lot]
+        except TypeError as error:
+            raise TypeError(f"Each argument must be a string or a number: {error}.") from None
+    return codes, np.fromiter(known, object, len(known))
+
+
+def is_missing(value: Any) -> bool:
+    """Whether `value` is None, NaN, NaT or pandas' NA."""
+    is_itself = value == value
+    return value is None or not (is_itself is True or is_itself is np.True_)
+
+
+def check_labels(labels: Any, name: str) -> Any:
+    """Return `labels` as a one-dimensional array or pandas column that is not empty."""
+    if np.ma.is_masked(labels):
+        raise ValueError(f"{name} has masked values. Drop or fill them first.")
+    if not hasattr(labels, "factorize"):
+        array = np.asarray(labels)
+        # From a list, NumPy would spell 1 and "1" alike, and round integers beyond int64.
+        is_lossy = isinstance(labels, (list, tuple)) and array.dtype.kind in "fSU"
+        labels = np.array(labels, object) if is_lossy else array
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, but has shape {labels.shape}.")
+    if not 0 < len(labels) < 2**31:
+        raise ValueError(f"{name} must have from 1 to 2**31 - 1 entries, not {len(labels)}.")
+    return labels
+
+
+def encode_labels(
+    labels: Any, name: str, n_jobs: int | None = None
+) -> tuple[NDArray[np.int32], NDArray[Any]]:
+    """As `factorize`, for checked labels, none of which may be missing or infinite."""
+    codes, distinct = factorize(labels, n_jobs)
+    if distinct.dtype == object:
+        is_bad = any(is_missing(value) or value in (np.inf, -np.inf) for value in distinct)
+    else:
+        is_bad = distinct.dtype.kind in "fmM" and not np.isfinite(distinct).all()
+    if is_bad:
+        raise ValueError(f"{name} contains NaN, infinity or a missing value.")
+    return codes, distinct
+
+
+def sort_codes(
+    codes: NDArray[np.int32], distinct: NDArray[Any]
+) -> tuple[NDArray[np.int32], NDArray[Any]]:
+    """Renumber the codes so that their values ascend, if those can be compared."""
+    try:
+        order = np.argsort(distinct)
+    except TypeError:
+        return codes, distinct
+    return np.argsort(order).astype(np.int32)[codes], distinct[order]

@@ -1,0 +1,188 @@
+"""Minkowski's distance on numeric columns, with the value difference metric on the others."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from protoclust._engine.categories import Table
+from protoclust._engine.labels import check_labels, encode_labels, sort_codes
+from protoclust._engine.validation import FloatArray, Weights, check_weights
+from protoclust.distances.allocation import check_room
+from protoclust.distances.metric import check_feature_weights, check_order, weight_factors
+from protoclust.distances.pairwise import pairwise_distances
+
+_ADVICE = "y should hold a few classes, and no categorical column should be an identifier."
+
+
+class MinkovDM(TransformerMixin, BaseEstimator):
+    """A distance for tables that mix ordered and unordered columns.
+
+    Two categories are close when their rows fall into the classes in like proportions:
+    VDM(a, b) is the sum over the classes of ``|share of a - share of b| ** p``. The distance is
+    the p-th root of the numeric columns' ``|x - y| ** p`` plus the categorical columns' VDM.
+    `transform` replaces each category by its shares, which makes that plain Minkowski.
+
+    A missing category is a category of its own. One that `fit` did not see takes the shares of all
+    rows. A missing number takes its column's mean.
+
+    Parameters
+    ----------
+    p : float, default=2
+        The order: at least 1, and possibly infinite.
+    categorical : "auto", None or list, default="auto"
+        The unordered columns, as names, positions or a mask. "auto" takes those that hold strings,
+        booleans, objects or pandas categories.
+    weights : array-like of shape (n_features,), optional
+        What each column's term is multiplied by.
+    n_jobs : int, optional
+        The number of threads of `pairwise`; by default, one a core.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    is_categorical_ : ndarray of shape (n_features,)
+    categories_ : list of lists
+        Each categorical column's values. None stands for a missing cell.
+    shares_ : list of ndarrays of shape (n_categories + 1, n_classes)
+        For each categorical column, each value's class shares, and then those of all rows.
+    means_ : ndarray of shape (n_numeric,)
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> X = [["red", 1.0], ["red", 2.0], ["blue", 2.0], ["blue", 4.0]]
+    >>> distance = MinkovDM(p=1).fit(X, ["ripe", "ripe", "ripe", "raw"])
+    >>> distance.transform([["blue", 3.0]])
+    array([[0.5, 0.5, 3. ]])
+    >>> distance.pairwise(X[:1], X)
+    array([[0., 1., 2., 4.]])
+    """
+
+    def __init__(
+        self,
+        p: float = 2,
+        *,
+        categorical: Any = "auto",
+        weights: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.p = p
+        self.categorical = categorical
+        self.weights = weights
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn each category's shares of `y`: known classes, or an earlier clustering's labels."""
+        if y is None:
+            raise ValueError(
+                "MinkovDM requires y to be passed, but the target y is None. "
+                "Give known classes, or the labels of an earlier clustering."
+            )
+        table, y = Table(X), check_labels(y, "y")
+        if len(y) != table.shape[0]:
+            raise ValueError(f"y has {len(y)} labels, but X has {table.shape[0]} rows.")
+        check_order(self.p)
+        check_feature_weights(self.weights, table.shape[1])
+        masses = check_weights(sample_weight, len(y))
+        labels, classes = sort_codes(*encode_labels(y, "y"))
+        is_categorical = table.find_categorical(self.categorical)
+        learned = [table.learn_codes(int(column)) for column in np.flatnonzero(is_categorical)]
+        shares = [_shares(codes, len(values), labels, masses) for codes, values in learned]
+        means = [_mean(table.numbers(int(at)), masses) for at in np.flatnonzero(~is_categorical)]
+
+        validate_data(self, X, skip_check_array=True)
+        self.classes_, self.is_categorical_ = classes, is_categorical
+        self.categories_ = [values for _, values in learned]
+        self.shares_, self.means_ = shares, np.array(means)
+        return self
+
+    def transform(self, X: Any) -> FloatArray:
+        """Rows whose Minkowski distance of order `p` is the MinkovDM, weights included.
+
+        A numeric column stays one column, and a categorical one becomes one for each class.
+        """
+        embedded, weights = self._embed(X), self._spread_weights()
+        if weights is not None:
+            with np.errstate(over="ignore"):
+                embedded *= weight_factors(weights, check_order(self.p))
+            if not np.isfinite(embedded).all():
+                raise ValueError("The magnitude of X or weights is too large: they overflow.")
+        return embedded
+
+    def pairwise(self, X: Any, Y: Any = None) -> FloatArray:
+        """The distance from each row of X to each row of Y, which by default is X."""
+        return pairwise_distances(
+            self._embed(X),
+            None if Y is None else self._embed(Y),
+            "minkowski",
+            p=self.p,
+            weights=self._spread_weights(),
+            n_jobs=self.n_jobs,
+        )
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """The names of `transform`'s columns: `column`, or `column_class`."""
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        suffixes = {False: [""], True: [f"_{label}" for label in self.classes_]}
+        kinds = zip(names, self.is_categorical_, strict=True)
+        return np.array([f"{name}{end}" for name, kind in kinds for end in suffixes[kind]], object)
+
+    def _embed(self, X: Any) -> FloatArray:
+        check_is_fitted(self)
+        table = Table(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        widths = self._widths()
+        starts = np.cumsum(widths) - widths
+        numeric = {int(at): table.numbers(int(at)) for at in np.flatnonzero(~self.is_categorical_)}
+        dtype = np.result_type(*{column.dtype for column in numeric.values()} or {np.float64})
+        shape = (table.shape[0], int(widths.sum()))
+        check_room("The transformed rows", shape[0] * shape[1] * dtype.itemsize, _ADVICE)
+        embedded: FloatArray = np.empty(shape, dtype)
+        for (at, numbers), mean in zip(numeric.items(), self.means_, strict=True):
+            embedded[:, starts[at]] = np.where(np.isnan(numbers), mean, numbers)
+        categorical = np.flatnonzero(self.is_categorical_).tolist()
+        for at, values, shares in zip(categorical, self.categories_, self.shares_, strict=True):
+            # The code of an unseen category, -1, picks the shares of all rows.
+            embedded[:, starts[at] : starts[at] + widths[at]] = shares[table.codes(at, values)]
+        return embedded
+
+    def _widths(self) -> NDArray[np.intp]:
+        return np.where(self.is_categorical_, len(self.classes_), 1)
+
+    def _spread_weights(self) -> Weights:
+        weights = check_feature_weights(self.weights, self.n_features_in_)
+        return None if weights is None else np.repeat(weights, self._widths())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _shares(
+    codes: NDArray[np.int32], n_categories: int, labels: NDArray[np.int32], masses: Weights
+) -> NDArray[np.float64]:
+    """Each category's class shares, then all rows'. A category of no weight takes the latter."""
+    n_classes = int(labels.max()) + 1
+    check_room("The class shares", 32 * n_categories * n_classes, _ADVICE)
+    masses = None if masses is None else masses / masses.max()
+    cells = codes.astype(np.int64) * n_classes + labels
+    counts = np.bincount(cells, masses, (n_categories + 1) * n_classes).reshape(-1, n_classes)
+    counts[~counts.any(axis=1)] = counts.sum(axis=0)
+    shares: NDArray[np.float64] = counts / counts.sum(axis=1, keepdims=True)
+    return shares
+
+
+def _mean(numbers: FloatArray, masses: Weights) -> float:
+    """The weighted mean of the cells that are not missing, or 0 if there are none."""
+    present = ~np.isnan(numbers)
+    masses = np.ones(present.sum()) if masses is None else masses[present] / masses.max()
+    return float((numbers[present] * (masses / masses.sum())).sum()) if masses.any() else 0.0

@@ -1,0 +1,93 @@
+"""The clusters' means, and the indices that measure from them."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust._engine.rows import as_rows, count_values, survey, take_dense
+from protoclust._engine.threads import make_team
+from protoclust._engine.validation import Matrix
+from protoclust.distances.allocation import check_room
+from protoclust.distances.metric import Metric
+from protoclust.distances.pairwise import distance_matrix
+
+Doubles = NDArray[np.float64]
+
+_MOST_BLOCKS, _VALUES_PER_BLOCK = 256, 2**16
+_WORKSPACE = 2**22  # values, for the blocks' sums or for some rows of the centres' distances
+
+
+class Centroids:
+    """Each cluster's mean is its anchor, which is one of its rows, plus an offset."""
+
+    def __init__(
+        self, X: Matrix, codes: NDArray[np.int32], sizes: NDArray[np.intp], n_jobs: int | None
+    ) -> None:
+        n_cells = len(sizes) * X.shape[1]
+        check_room("The clusters' means", 40 * n_cells, "Use fewer clusters or columns.")
+        self.sizes, self.n_jobs = sizes, n_jobs
+        self._rows, team = as_rows(X), make_team(n_jobs, 32 * count_values(X))
+        survey(self._rows, team)
+        anchors = np.empty(len(sizes), np.int32)
+        anchors[codes] = np.arange(len(codes), dtype=np.int32)
+        n_blocks = min(_MOST_BLOCKS, count_values(X) // _VALUES_PER_BLOCK, _WORKSPACE // n_cells)
+        self._spread = isa.kernels.Spread(self._rows, codes, anchors, max(n_blocks, 1), team)
+        self._anchors = take_dense(X, anchors.astype(np.intp)).astype(np.float64)
+        self._offsets = self._spread.sum_offsets() / sizes[:, None]
+
+    @cached_property
+    def means(self) -> Doubles:
+        return self._anchors + self._offsets
+
+    @cached_property
+    def _shifted(self) -> Doubles:
+        """The means as seen from a point amid them, which keeps their differences accurate."""
+        origin = np.sort(self._anchors[:: 1 + len(self.sizes) // 16], axis=0)
+        shifted: Doubles = (self._anchors - origin[len(origin) // 2]) + self._offsets
+        return shifted
+
+    @cached_property
+    def _sums(self) -> Doubles:
+        return self._spread.sum_distances(self.means if self._rows.sparse else self._offsets)
+
+    @property
+    def scatters(self) -> Doubles:
+        """The mean distance from each cluster's rows to its mean."""
+        return self._sums[:, 0] / self.sizes
+
+    def separations(self, metric: Metric) -> Doubles:
+        """The distance between each two means."""
+        is_shiftable = not metric.angular and metric.exponent > 0
+        points = self._shifted if is_shiftable else self.means
+        return np.asarray(distance_matrix(points, None, metric, self.n_jobs), np.float64)
+
+    def calinski_harabasz(self) -> float:
+        n_rows, n_clusters = int(self.sizes.sum()), len(self.sizes)
+        centred = self._shifted - np.average(self._shifted, axis=0, weights=self.sizes)
+        between = float((np.square(centred).sum(axis=1) * self.sizes).sum()) / (n_clusters - 1)
+        return quotient(between, float(self._sums[:, 1].sum()) / (n_rows - n_clusters))
+
+    def davies_bouldin(self, scatters: Doubles) -> float:
+        n_clusters = len(scatters)
+        worst, step = np.empty(n_clusters), max(_WORKSPACE // n_clusters, 1)
+        for start in range(0, n_clusters, step):
+            some = slice(start, start + step)
+            apart = distance_matrix(self._shifted[some], self._shifted, Metric(), self.n_jobs)
+            np.fill_diagonal(apart[:, some], np.inf)
+            if not apart.all():
+                return math.inf
+            with np.errstate(over="ignore"):
+                worst[some] = ((scatters[some, None] + scatters) / apart).max(axis=1)
+        return float(worst.mean())
+
+
+def quotient(separation: float, spread: float) -> float:
+    """Their ratio. Clusters that nothing separates score 0, however tight they are."""
+    if separation == 0:
+        return 0.0
+    return separation / spread if spread else math.inf

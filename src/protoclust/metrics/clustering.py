@@ -1,0 +1,146 @@
+"""Labelled rows, and the passes over them that the internal indices share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust._engine.labels import check_labels, encode_labels, sort_codes
+from protoclust._engine.parameters import check_choice, check_verbose
+from protoclust._engine.progress import progress
+from protoclust._engine.rows import as_rows
+from protoclust._engine.threads import make_team
+from protoclust._engine.validation import check_matrix
+from protoclust.distances.metric import METRICS, Metric, check_metric
+from protoclust.distances.pairing import Pairing
+from protoclust.metrics.centroids import Centroids
+
+Doubles = NDArray[np.float64]
+
+_SPELLINGS = {"l1": "manhattan", "l2": "euclidean"}  # which scikit-learn's silhouette takes
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What one pass over the pairs finds. `own` and `nearest` follow the clustering's `order`."""
+
+    own: Doubles  # each row's sum of distances to its own cluster
+    nearest: Doubles  # each row's least mean distance to another cluster
+
+
+class Clustering:
+    """Checked rows, in at least two clusters. `metric` is None if X holds their distances."""
+
+    def __init__(
+        self,
+        X: Any,
+        labels: Any,
+        metric: Any = "euclidean",
+        p: Any = 2,
+        weights: Any = None,
+        n_jobs: int | None = None,
+        verbose: Any = 0,
+        *,
+        sort: bool = False,
+    ) -> None:
+        name = check_choice("metric", metric, (*METRICS, *_SPELLINGS, "precomputed"))
+        self.X, labels = check_rows(X, labels, name)
+        self.n_rows, self.n_jobs, self.verbose = len(labels), n_jobs, check_verbose(verbose)
+        self.metric: Metric | None = None
+        if name != "precomputed":
+            self.metric = check_metric(_SPELLINGS.get(name, name), p, weights, self.X.shape[1])
+        elif p != 2 or weights is not None:
+            raise ValueError("p and weights do not apply to precomputed distances.")
+        self.codes, self.labels = encode_labels(labels, "labels", n_jobs)
+        if sort:
+            self.codes, self.labels = sort_codes(self.codes, self.labels)
+        self.n_clusters = len(self.labels)
+        if self.n_clusters < 2:
+            raise ValueError("Number of labels is 1: a single cluster has no other to compare to.")
+        self.sizes = np.bincount(self.codes)
+
+    def require_a_pair(self) -> Clustering:
+        """Return self, unless every row is alone."""
+        if self.n_clusters == self.n_rows:
+            raise ValueError(
+                f"Number of labels is {self.n_clusters}, one for every row: "
+                "some cluster must have two rows or more."
+            )
+        return self
+
+    @cached_property
+    def order(self) -> NDArray[np.int64]:
+        """The rows, cluster by cluster."""
+        codes = self.codes.astype(np.min_scalar_type(self.n_clusters))  # for a radix sort
+        return np.argsort(codes, kind="stable")
+
+    @cached_property
+    def ends(self) -> NDArray[np.int64]:
+        return np.cumsum(self.sizes)
+
+    @cached_property
+    def clusters(self) -> NDArray[np.int32]:
+        """The cluster at each place of the order."""
+        return np.repeat(np.arange(self.n_clusters, dtype=np.int32), self.sizes)
+
+    @cached_property
+    def lineup(self) -> isa.kernels.Lineup:
+        return isa.kernels.Lineup(self.order, self.clusters, self.ends)
+
+    @cached_property
+    def centroids(self) -> Centroids:
+        return Centroids(self.X, self.codes, self.sizes, self.n_jobs)
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        assert self.metric is not None
+        return Pairing(self.X, None, self.metric, self.n_jobs)
+
+    def sweep(self, extremes: isa.kernels.Extremes | None = None, within: bool = False) -> Sweep:
+        """Visit each pair once, or if `within` at least those inside a cluster."""
+        kernel: isa.kernels.Sweep | isa.kernels.MatrixSweep
+        if self.metric is None:
+            team = make_team(self.n_jobs, 16 * self.X.size)
+            kernel = isa.kernels.MatrixSweep(as_rows(self.X), self.lineup, extremes, team)
+        else:
+            kernel = isa.kernels.Sweep(self.pairing.pairs(), self.lineup, extremes, within)
+        with self.progress() as report:
+            is_valid = kernel.run(report)
+        if self.metric is None and not is_valid:
+            raise ValueError("The precomputed distances contain NaN, infinity or negative values.")
+        if not (is_valid and max(kernel.own.max(), 0 if within else kernel.nearest.max()) < np.inf):
+            raise overflow()
+        return Sweep(kernel.own, kernel.nearest)
+
+    def mean_distances(self, sweep: Sweep) -> Doubles:
+        """The mean distance between two rows of each cluster, which is 0 if it has one."""
+        n_pairs = np.maximum(self.sizes * (self.sizes - 1), 1)
+        return np.add.reduceat(sweep.own / n_pairs[self.clusters], self.ends - self.sizes)
+
+    def progress(self) -> AbstractContextManager[Callable[[int], object] | None]:
+        return progress(self.verbose, "distances", math.comb(self.n_rows, 2), "pair")
+
+
+def check_rows(X: Any, labels: Any, metric: Any) -> tuple[Any, Any]:
+    """Return X as a matrix, and one label for each of its rows."""
+    is_precomputed = isinstance(metric, str) and metric == "precomputed"
+    X, labels = check_matrix(X, accept_sparse=not is_precomputed), check_labels(labels, "labels")
+    if len(labels) != X.shape[0]:
+        raise ValueError(f"labels has {len(labels)} entries, but X has {X.shape[0]} rows.")
+    if is_precomputed and X.shape[0] != X.shape[1]:
+        raise ValueError(f"Precomputed distances must be square, but X has shape {X.shape}.")
+    if is_precomputed and np.abs(X.diagonal()).max() > 100 * np.finfo(X.dtype).eps:
+        raise ValueError("The precomputed distances have non-zero values on the diagonal.")
+    return X, labels
+
+
+def overflow() -> ValueError:
+    return ValueError("The magnitude of X is too large: its distances overflow. Rescale it.")

@@ -1,0 +1,67 @@
+"""Every index at once."""
+
+from typing import Any
+
+from protoclust._engine import isa
+from protoclust.metrics.clustering import Clustering
+from protoclust.metrics.contingency import Contingency
+from protoclust.metrics.internal import dunn, silhouettes
+
+_EXTERNAL = {
+    "jaccard_index": Contingency.jaccard,
+    "fowlkes_mallows_score": Contingency.fowlkes_mallows,
+    "rand_score": Contingency.rand,
+    "adjusted_rand_score": Contingency.adjusted_rand,
+    "normalized_mutual_info_score": Contingency.normalized_information,
+    "adjusted_mutual_info_score": Contingency.adjusted_information,
+    "v_measure_score": Contingency.v_measure,
+    "matched_accuracy": Contingency.matched_accuracy,
+}
+
+
+def evaluate(
+    X: Any,
+    labels: Any,
+    truth: Any = None,
+    *,
+    metric: str = "euclidean",
+    p: float = 2,
+    weights: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+) -> dict[str, float]:
+    """Every index of a clustering, from one pass over the pairs of rows.
+
+    Parameters
+    ----------
+    X, labels, metric, p, weights, n_jobs, verbose
+        As in `silhouette_samples`. The metric is that of the silhouette and of Dunn's index.
+        Calinski-Harabasz and Davies-Bouldin are always Euclidean, and are left out if X holds
+        precomputed distances.
+    truth : array-like of shape (n_rows,), optional
+        Known classes, which add the external indices.
+
+    Returns
+    -------
+    dict
+        Each index under the name of its function.
+
+    Examples
+    --------
+    >>> scores = evaluate([[0], [2], [10], [12]], [0, 0, 1, 1], truth=["a", "a", "a", "b"])
+    >>> scores["dunn_index"], scores["matched_accuracy"]
+    (4.0, 0.75)
+    """
+    clustering = Clustering(X, labels, metric, p, weights, n_jobs, verbose).require_a_pair()
+    scores = {}
+    if truth is not None:
+        table = Contingency(truth, labels, n_jobs, ("truth", "labels"))
+        scores = {name: index(table) for name, index in _EXTERNAL.items()}
+    if clustering.metric is not None:
+        centroids = clustering.centroids
+        scores["calinski_harabasz_score"] = centroids.calinski_harabasz()
+        scores["davies_bouldin_score"] = centroids.davies_bouldin(centroids.scatters)
+    extremes = isa.kernels.Extremes(clustering.lineup, False)
+    scores["silhouette_score"] = float(silhouettes(clustering, clustering.sweep(extremes)).mean())
+    scores["dunn_index"] = dunn(extremes)
+    return scores

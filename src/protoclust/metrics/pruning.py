@@ -1,0 +1,65 @@
+"""Plans the search for Dunn's extremes, so that the triangle inequality rules out most pairs.
+
+Each cluster's rows are cut into shells about its mean, outermost first. Two shells need measuring
+only if their radii could add up to the greatest diameter, or could bridge the least gap.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine import isa
+from protoclust.distances.metric import Metric
+from protoclust.distances.pairing import Pairing
+from protoclust.metrics.clustering import Clustering, overflow
+
+_BLOCK_ROWS = 256  # the most that the kernels take
+_LEAST_SHELL = 32  # Smaller clusters share blocks, which are never ruled out.
+_MAGNITUDES = (1e-100, 1e100)  # between which the means can be found
+
+
+def plan_search(clustering: Clustering) -> tuple[isa.kernels.ExtremeSearch, isa.kernels.Extremes]:
+    """A search that has yet to run, and where it will leave its findings."""
+    pairing, clusters = clustering.pairing, clustering.clusters
+    has_shells = clustering.sizes >= _LEAST_SHELL
+    centres = None
+    if pairing.left.sparse or not _MAGNITUDES[0] < pairing.largest < _MAGNITUDES[1]:
+        has_shells[:] = False
+    if has_shells.any():
+        reaches, centres = _measure_to_means(clustering, pairing.metric)
+        # Any order within a cluster is right, so this key may round.
+        order = np.argsort(clustering.codes - reaches / (2 * reaches.max() or 1))
+    else:
+        reaches, order = np.zeros(clustering.n_rows), clustering.order
+    starts = _cut(clustering.ends, has_shells)
+    pivots = clusters[starts[:-1]]
+    radii = np.where(has_shells[pivots], np.maximum.reduceat(reaches[order], starts[:-1]), np.inf)
+    extremes = isa.kernels.Extremes(isa.kernels.Lineup(order, clusters, clustering.ends), False)
+    search = isa.kernels.ExtremeSearch(
+        pairing.pairs(), centres, extremes, starts, pivots, radii, pairing.metric.is_squared
+    )
+    return search, extremes
+
+
+def _measure_to_means(
+    clustering: Clustering, metric: Metric
+) -> tuple[NDArray[np.float64], isa.kernels.Pairs]:
+    """Each row's distance to its mean, in a true metric, and the pairs of means."""
+    means, team = clustering.centroids.means, clustering.pairing.team
+    to_means = Pairing(clustering.X, means, metric, team).formula_pairs()
+    reaches = isa.kernels.Matcher(to_means).measure_to(clustering.codes)
+    if not np.isfinite(reaches).all():
+        raise overflow()
+    between = Pairing(means, None, metric, team).formula_pairs()
+    return np.sqrt(reaches) if metric.is_squared else reaches, between
+
+
+def _cut(ends: NDArray[np.int64], has_shells: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Where the blocks start, and the last ends. A cluster with shells has blocks of its own."""
+    is_border = has_shells | np.append(has_shells[1:], True)
+    borders = np.append(0, ends[is_border])
+    runs = [np.arange(start, stop, _BLOCK_ROWS) for start, stop in pairwise(borders)]
+    return np.concatenate([*runs, ends[-1:]])

@@ -107,16 +107,16 @@ cdef class Extremes:
     ) noexcept nogil:
         """Take in the least and the greatest distance from some of a cluster to each right row."""
         cdef Py_ssize_t other, length, start = 0, step = self.count > 1
+        cdef atomic[double]* cell
         while start < right.count:
             other = self.lineup.clusters[right.first + start]
             length = self.lineup.run_length(right, start)
             if other == cluster:
-                raise_to(self.diameter_cells + step * other, extreme_of(highs + start, length, True))
+                cell = self.diameter_cells + step * cluster
+                raise_to(cell, extreme_of(highs + start, length, True))
             else:
-                lower_to(
-                    self.gap_cells + step * (cluster * self.count + other),
-                    extreme_of(lows + start, length, False),
-                )
+                cell = self.gap_cells + step * (cluster * self.count + other)
+                lower_to(cell, extreme_of(lows + start, length, False))
             start += length
 
 

@@ -129,7 +129,8 @@ cdef class CrossCounter(Owner):
         for index in range(2 * team.size):
             side, source = self.sides + index, self.sources[index % 2]
             side.wide, side.least, side.most = source.itemsize == 8, INT64_MAX, INT64_MIN
-            side.values = contents(source, cnp.NPY_INT64 if side.wide else cnp.NPY_INT32, len(first))
+            kind = cnp.NPY_INT64 if side.wide else cnp.NPY_INT32
+            side.values = contents(source, kind, len(first))
         with nogil:
             team.run(<Task> self.bound_block, <void*> self, self.blocks.count)
         for index in range(2 * team.size):

@@ -63,7 +63,9 @@ cdef class Sweep(ClusterMeans):
     cdef Stretch band
     cdef Blocks spans  # of blocks, counted from the band's
 
-    def __init__(self, Pairs pairs not None, Lineup lineup not None, Extremes extremes, bint within):
+    def __init__(
+        self, Pairs pairs not None, Lineup lineup not None, Extremes extremes, bint within
+    ):
         cdef Py_ssize_t n_spans = min(ceil_div(lineup.n_rows, BLOCK_ROWS), MOST_SPANS)
         lineup.arrange(pairs)
         self.begin(lineup, extremes)

@@ -25,7 +25,7 @@ CLASSES = RNG.choice(["a", "b", "c"], 40)
 def by_definition(p, weights):
     terms = []
     for name, column in FRUIT.items():
-        shares = pd.crosstab(column, CLASSES, normalize="index").loc[column].to_numpy()
+        shares = pd.crosstab(column, CLASSES, normalize="index").reindex(column).to_numpy()
         points = column.to_numpy()[:, None] if name == "mass" else shares
         terms.append((np.abs(points[:, None] - points) ** p).sum(axis=2))
     return np.tensordot(weights, terms, 1) ** (1 / p)

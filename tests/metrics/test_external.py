@@ -43,7 +43,11 @@ def test_agrees_with_scikit_learn(isa, name, shape):
 @pytest.mark.parametrize(
     ("name", "options"),
     [("v_measure_score", {"beta": beta}) for beta in (0, 0.3, 5)]
-    + [(name, {"average_method": how}) for name in SHARED[3:5] for how in ("min", "max", "geometric")],
+    + [
+        (name, {"average_method": how})
+        for name in SHARED[3:5]
+        for how in ("min", "max", "geometric")
+    ],
 )
 def test_options_agree_with_scikit_learn(name, options):
     labels = draw(500, 3, 8)

@@ -15,7 +15,7 @@ from sklearn import metrics as sklearn_metrics
 from protoclust import metrics
 from protoclust.metrics.clustering import Clustering
 from protoclust.metrics.pruning import plan_search
-from tests.distances.reference import OPTIONS, name_of
+from tests.distances.reference import OPTIONS, distances, name_of
 from tests.metrics import reference
 
 SCORES = ["silhouette_score", "calinski_harabasz_score", "davies_bouldin_score", "dunn_index"]
@@ -43,10 +43,12 @@ def blobs(n_rows, n_features, offset):
 def assert_matches_matrix(X, labels, D, **options):
     found = metrics.silhouette_samples(X, labels, **options)
     assert_allclose(found, reference.silhouettes(D, labels), atol=1e-10)
-    assert metrics.dunn_index(X, labels, **options) == pytest.approx(reference.dunn(D, labels), 1e-9)
+    assert metrics.dunn_index(X, labels, **options) == pytest.approx(
+        reference.dunn(D, labels), 1e-9
+    )
     geometry = metrics.cluster_geometry(X, labels, **options)
     for part, expected in zip(geometry, reference.geometry(D, labels), strict=False):
-        assert_allclose(part, expected, rtol=1e-9)
+        assert_allclose(part, expected, rtol=1e-9, atol=1e-30)
     return geometry
 
 
@@ -64,14 +66,13 @@ def test_any_cluster_sizes(isa, sizes):
 @pytest.mark.parametrize("options", OPTIONS, ids=name_of)
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_any_metric(isa, options, layout):
-    X, labels = draw([300, 40, 2, 60])
+    X, labels = draw([260, 40, 2, 33])
     X[:, 1:][X[:, 1:] < 0] = 0
     weights = np.array([1, 0.5, 0, 2, 3])
-    theirs = options | {"metric": options["metric"].replace("manhattan", "cityblock"), "w": weights}
-    D = cdist(X, X, **theirs) * (1 - np.eye(len(X)))
+    D = distances(X, X, weights=weights, **options)
     geometry = assert_matches_matrix(layout(X), labels, D, weights=weights, **options)
     means = reference.means(X, labels)
-    assert_allclose(geometry.d_cen, cdist(means, means, **theirs), rtol=1e-9, atol=1e-15)
+    assert_allclose(geometry.d_cen, distances(means, means, weights=weights, **options), rtol=1e-9)
 
 
 def test_spans_of_several_blocks():

@@ -54,9 +54,9 @@ class Table:
             raise TypeError(f"{self._title(position)} holds {column.dtype}, not real numbers.")
         if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"):
             column = [np.nan if is_missing(cell) else cell for cell in column.tolist()]
-        is_single = getattr(column, "dtype", None) == np.float32
+        dtype: Any = np.float32 if getattr(column, "dtype", None) == np.float32 else np.float64
         try:
-            numbers = np.asarray(column, np.float32 if is_single else np.float64)
+            numbers = np.asarray(column, dtype)
         except (ValueError, OverflowError) as error:
             raise ValueError(
                 f"{self._title(position)} is neither numeric nor listed as categorical: {error}."
@@ -99,7 +99,7 @@ class Table:
 
 def _as_array(X: Any) -> NDArray[Any]:
     if np.ma.is_masked(X):
-        X = np.where(X.mask, None, X.data)  # type: ignore[call-overload]
+        X = np.where(X.mask, None, X.data)
     if isinstance(X, (list, tuple)) and np.asarray(X).dtype.kind in "SU":
         X = np.array(X, object)  # or its numbers would become strings
     array: NDArray[Any] = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")

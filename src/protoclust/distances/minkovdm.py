@@ -140,7 +140,7 @@ class MinkovDM(TransformerMixin, BaseEstimator):
         widths = self._widths()
         starts = np.cumsum(widths) - widths
         numeric = {int(at): table.numbers(int(at)) for at in np.flatnonzero(~self.is_categorical_)}
-        dtype = np.result_type(*{column.dtype for column in numeric.values()} or {np.float64})
+        dtype = np.result_type(*numeric.values()) if numeric else np.dtype(np.float64)
         shape = (table.shape[0], int(widths.sum()))
         check_room("The transformed rows", shape[0] * shape[1] * dtype.itemsize, _ADVICE)
         embedded: FloatArray = np.empty(shape, dtype)

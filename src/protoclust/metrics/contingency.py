@@ -161,7 +161,7 @@ def _as_integers(labels: Any, name: str, n_jobs: int | None) -> NDArray[Any]:
     """int32 or int64 values that are equal where the labels are."""
     if not (isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "biu"):
         return encode_labels(labels, name, n_jobs)[0]
-    return np.require(labels, np.int64 if labels.dtype.itemsize > 4 else np.int32, "CAE")
+    return np.require(labels, np.int64 if labels.dtype.itemsize > 4 else np.int32, ["C", "A", "E"])
 
 
 def _close_gaps(groups: Counts, counts: Counts) -> tuple[Counts, Counts]:

@@ -32,7 +32,7 @@ $(VENV)/installed: pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	python -m pip install --quiet "pip>=25.1"
 	pip install --quiet --group build --group test --group lint
-	$(INSTALL) .
+	$(INSTALL) ".[cli,plot,dask]"
 	touch $@
 
 $(VENV)/peers: $(VENV)/installed

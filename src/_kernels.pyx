@@ -7,10 +7,12 @@ cimport numpy as cnp
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, fabs, fma, frexp, ilogb, isfinite, ldexp, log, sqrt, sqrtf
 from libc.math cimport nextafter
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy, memmove, memset
 
+from kernels.bytes cimport *
+from kernels.gather cimport *
 from kernels.vector cimport *
 
 import numpy as np
@@ -36,12 +38,14 @@ include "kernels/survey.pxi"
 include "kernels/centres.pxi"
 include "kernels/grouping.pxi"
 include "kernels/filter.pxi"
+include "kernels/codes.pxi"
 
 # k-means
 include "kernels/sums.pxi"
 include "kernels/nearest.pxi"
 include "kernels/neighbours.pxi"
 include "kernels/hamerly.pxi"
+include "kernels/tourney.pxi"
 include "kernels/elkan.pxi"
 include "kernels/farthest.pxi"
 include "kernels/medians.pxi"

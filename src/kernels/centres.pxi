@@ -11,12 +11,14 @@ cdef class Centres(Owner):
     cdef cnp.ndarray category_array
     cdef const int64_t* category_starts  # the columns where each one-hot block starts, and the end
     cdef Py_ssize_t n_categorical
+    cdef double hot  # the value of the column that is set in a block
     cdef double* values
     cdef double* norms
     cdef double* shifts  # the cost from where each was to where it has just moved
     cdef char* moved  # whether each has just changed, even by less than a shift can hold
 
-    def __init__(self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None):
+    def __init__(self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None, double hot=1):
+        self.hot = hot
         if category_starts is not None:
             self.category_array, self.n_categorical = category_starts, len(category_starts) - 1
             self.category_starts = <int64_t*> contents(
@@ -84,7 +86,7 @@ cdef class Centres(Owner):
                 if target[column] > target[mode]:
                     mode = column
             for column in range(self.category_starts[block], self.category_starts[block + 1]):
-                target[column] = column == mode
+                target[column] = self.hot if column == mode else 0
 
     cdef void jump(self, Py_ssize_t centre, const double* target) noexcept nogil:
         """Put the centre exactly at `target`. Between passes, a centre may move only once."""

@@ -42,52 +42,60 @@ cdef inline float stage_point(
     return lane_sum(norm)
 
 
-cdef inline void stage_rows(Rows rows, const real* values, Frame frame, Batch* batch) noexcept nogil:
-    cdef Py_ssize_t member, row, count = batch.count, width = rows.n_features
-    cdef Py_ssize_t ahead = 1 + 256 // rows.stride
-    for member in range(count):
-        row = batch.first + batch.offsets[member]
-        batch.norms[member] = stage_point(
-            frame, values + row * width, rows.factor(row), width, batch.points + member * rows.stride,
-            values + (batch.first + batch.offsets[min(member + ahead, count - 1)]) * width,
-        )
-
-
 cdef inline Floats stage_across(
-    Rows rows, const real* values, Frame frame, Py_ssize_t first, const int32_t* offsets,
-    Py_ssize_t count, float* panel,
+    const real* values, const double* factors, Py_ssize_t width, Frame frame,
+    const int32_t* offsets, float* panel,
 ) noexcept nogil:
-    """Write up to FLOAT_LANES rows into half of a panel, and return their norms."""
-    cdef Py_ssize_t feature = 0, width = rows.n_features
+    """Write FLOAT_LANES rows into half of a panel, and return their norms."""
+    cdef Py_ssize_t chunk, whole = width // 4 * 4
     cdef Floats norms = splat(<float> 0)
-    cdef int32_t padded[FLOAT_LANES]
-    cdef Py_ssize_t lane
-    if count < FLOAT_LANES:
-        for lane in range(FLOAT_LANES):
-            padded[lane] = offsets[min(lane, count - 1)]
-        offsets = padded
-    while width - feature > FLOAT_LANES // 4:
-        stage_square(rows, values, frame, first, offsets, feature, FLOAT_LANES, panel, &norms)
-        feature += FLOAT_LANES
-    if feature < width:
-        stage_square(rows, values, frame, first, offsets, feature, FLOAT_LANES // 4, panel, &norms)
+    cdef double scales[FLOAT_LANES]
+    if factors:
+        for chunk in range(FLOAT_LANES):
+            scales[chunk] = factors[offsets[chunk]]
+        factors = scales
+    for chunk in range(whole // 4):
+        stage_columns(values, factors, width, frame, offsets, 4 * chunk, 4, panel, &norms)
+    if whole < width:
+        stage_columns(values, factors, width, frame, offsets, whole, width - whole, panel, &norms)
     return norms
 
 
-cdef inline void stage_square(
-    Rows rows, const real* values, Frame frame, Py_ssize_t first, const int32_t* offsets,
-    Py_ssize_t feature, int size, float* panel, Floats* norms,
+cdef inline void stage_columns(
+    const real* values, const double* factors, Py_ssize_t width, Frame frame,
+    const int32_t* offsets, Py_ssize_t first, Py_ssize_t count, float* panel, Floats* norms,
 ) noexcept nogil:
-    """Transpose `size` features. A constant below FLOAT_LANES spares most of the shuffles."""
-    cdef Py_ssize_t lane, row, width = rows.n_features, count = min(size, width - feature)
-    cdef Floats square[FLOAT_LANES]
-    for lane in range(FLOAT_LANES):
-        row = first + offsets[lane]
-        square[lane] = in_frame(frame, values + row * width, rows.factor(row), feature, count)
-    transpose(&square[0])
-    for lane in range(size):
-        store(panel + (feature + lane) * PANEL, square[lane])
-        norms[0] = norms[0] + cost_terms(frame.metric, square[lane])
+    """Up to four features of `stage_across`. `factors` is by lane."""
+    cdef Vec[real] columns[8]  # For doubles: each feature's low half, then each one's high half.
+    cdef float lanes[FLOAT_LANES]
+    cdef Doubles low, high, origin, scale = splat(<double> frame.scale)
+    cdef Floats column
+    cdef Py_ssize_t index
+    if real is float:
+        gather_columns(&columns[0], values + first, offsets, width, count)
+    else:
+        for index in range(4):
+            if index % 2 * 2 < count:
+                gather_columns(
+                    &columns[2 * index], values + first + index % 2 * 2,
+                    offsets + index // 2 * DOUBLE_LANES, width, count - index % 2 * 2,
+                )
+    for index in range(4):
+        if index >= count:
+            break
+        if real is float:
+            column = (columns[index] - splat(frame.origin[first + index])) * splat(frame.scale)
+            store(&lanes[0], columns[index])
+            low, high = load_wide(&lanes[0]), load_wide(&lanes[DOUBLE_LANES])
+        else:
+            low, high = columns[index], columns[4 + index]
+        if factors:
+            low, high = low * load(factors), high * load(factors + DOUBLE_LANES)
+        if factors or real is double:
+            origin = splat(<double> frame.origin[first + index])
+            column = narrow((low - origin) * scale, (high - origin) * scale)
+        store(panel + (first + index) * PANEL, column)
+        norms[0] = norms[0] + cost_terms(frame.metric, column)
 
 
 cdef inline void move_row(
@@ -160,27 +168,42 @@ cdef class DenseRows(Rows):
             store(origin + chunk * FLOAT_LANES, sample[size // 2])
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
-        if self.single:
-            stage_rows(self, <const float*> self.values, frame, batch)
-        else:
-            stage_rows(self, <const double*> self.values, frame, batch)
+        cdef Py_ssize_t member, ahead = 1 + 256 // self.stride
+        for member in range(batch.count):
+            batch.norms[member] = self.stage_one(
+                frame, batch.first + batch.offsets[member], batch.points + member * self.stride,
+                batch.first + batch.offsets[min(member + ahead, batch.count - 1)],
+            )
 
-    cdef void stage_panel(
-        self, Frame frame, Py_ssize_t first, const int32_t* offsets, Py_ssize_t count, float* panel,
-        Floats* norms,
+    cdef inline float stage_one(
+        self, Frame frame, Py_ssize_t row, float* point, Py_ssize_t upcoming
     ) noexcept nogil:
-        """Put up to PANEL rows across the lanes. The panel needs room for `stride` features."""
-        cdef Py_ssize_t half
-        for half in range(ceil_div(count, FLOAT_LANES)):
-            if self.single:
-                norms[half] = stage_across(
-                    self, <const float*> self.values, frame, first, offsets, count, panel
-                )
-            else:
-                norms[half] = stage_across(
-                    self, <const double*> self.values, frame, first, offsets, count, panel
-                )
-            offsets, count, panel = offsets + FLOAT_LANES, count - FLOAT_LANES, panel + FLOAT_LANES
+        """Stage one row, fetch another, and return the first one's norm."""
+        cdef Py_ssize_t width = self.n_features
+        cdef const float* floats = <const float*> self.values
+        cdef const double* doubles = <const double*> self.values
+        cdef double factor = self.factor(row)
+        if self.single:
+            return stage_point(frame, floats + row * width, factor, width, point, floats + upcoming * width)
+        return stage_point(frame, doubles + row * width, factor, width, point, doubles + upcoming * width)
+
+    cdef Floats stage_lanes(
+        self, Frame frame, Py_ssize_t first, const int32_t* offsets, float* panel
+    ) noexcept nogil:
+        """Put FLOAT_LANES rows across half of a panel, and return their norms."""
+        cdef Py_ssize_t width = self.n_features
+        cdef const double* factors = self.factors + first if self.factors else NULL
+        cdef const float* floats = <const float*> self.values + first * width
+        cdef const double* doubles = <const double*> self.values + first * width
+        if self.single:
+            return stage_across(floats, factors, width, frame, offsets, panel)
+        return stage_across(doubles, factors, width, frame, offsets, panel)
+
+    cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
+        """Start loading a row into the cache."""
+        cdef Py_ssize_t line, size = self.n_features * (4 if self.single else 8)
+        for line in range(ceil_div(size, CACHE_LINE)):
+            prefetch(<const char*> self.values + row * size + line * CACHE_LINE)
 
     cdef void score(
         self, Frame frame, const Batch* batch, const int32_t* members, Py_ssize_t count,

@@ -112,16 +112,21 @@ cdef class Filter(Owner):
         self.team.run(<Task> self.pack_panels, <void*> self, self.blocks.count)
         self.usable = self.precise
         for slot in range(self.centres.count):
-            self.usable &= fabs(self.biases[slot]) < HUGE * fabs(self.margin.keep)
+            self.usable &= fabs(self.biases[slot]) < HUGE / 8 * fabs(self.margin.keep)
         return 0
 
     cdef void pack_panels(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef Py_ssize_t panel, slot
+        cdef Py_ssize_t panel
         for panel in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            for slot in range(panel * PANEL, panel * PANEL + self.panel_size(panel)):
-                if self.centres.moved[self.centre_in[slot]]:
-                    self.fill_panel(panel, panel if self.keeps_points else worker)
-                    break
+            if self.has_moved(panel):
+                self.fill_panel(panel, panel if self.keeps_points else worker)
+
+    cdef bint has_moved(self, Py_ssize_t panel) noexcept nogil:
+        cdef Py_ssize_t slot
+        for slot in range(panel * PANEL, panel * PANEL + self.panel_size(panel)):
+            if self.centres.moved[self.centre_in[slot]]:
+                return True
+        return False
 
     cdef void fill_panel(self, Py_ssize_t panel, Py_ssize_t room) noexcept nogil:
         cdef float factor = -2 if self.squared else 1

@@ -70,6 +70,9 @@ cdef inline void score_tile(
 ) noexcept nogil:
     """The tile that the filter needs for this metric."""
     if metric == MANHATTAN:
-        tile(sums, panel, n_vectors, points, n_points, 1, n_features)  # ABS
+        term_tile(
+            ABSOLUTE_TERM, 0, <const float*> NULL, sums, panel, n_vectors, points, n_points, 1,
+            n_features,
+        )
     else:
         tile(sums, panel, n_vectors, points, n_points, 1, n_features)

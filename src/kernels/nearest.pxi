@@ -5,34 +5,31 @@
 # in doubt go to the exact definition, so all strategies give the same labels.
 
 cdef enum:
-    MOST_BATCH_ROWS = 1024
-    BATCH_BYTES = 1 << 19
-
-
-cdef struct Podium:  # For each lane's row: its two lowest scores, and the slot of the lowest
-    Floats first, second, slot
-
-
-cdef inline void clear_podium(Podium* podium) noexcept nogil:
-    podium.first = splat(<float> INFINITY)
-    podium.second = podium.first
-    podium.slot = splat(<float> 0)
-
-
-cdef inline void enter(Podium* podium, Floats scores, float slot) noexcept nogil:
-    podium.slot = where_below(scores, podium.first, splat(slot), podium.slot)
-    podium.second = minimum(podium.second, maximum(podium.first, scores))
-    podium.first = minimum(podium.first, scores)
+    MOST_BLOCK_ROWS = 1 << 16
 
 
 cdef struct Desk:  # What one worker has in hand
     Batch batch
     float* scores  # of FLOAT_LANES rows against a panel
-    void* extra  # the strategy's own
     Py_ssize_t worker
-    int64_t n_distances
+    int64_t n_distances, n_exact
     bint overflowed
     char padding[CACHE_LINE]
+
+
+cdef inline double challenge(
+    Desk* desk, Filter filter, Py_ssize_t row, Py_ssize_t centre, Ranked* best
+) noexcept nogil:
+    """Return a centre's exact cost for a row, and make it the `best` if it is."""
+    cdef double cost
+    desk.n_exact += 1
+    if desk.n_exact % 1024 == 0 and filter.team.should_stop(desk.worker):
+        desk.n_exact -= 1  # so that every later challenge returns here too
+        return INFINITY
+    cost = filter.rows.cost(row, filter.centres.point(centre))
+    if cost < best.key or (cost == best.key and centre < best.index):
+        best[0] = Ranked(cost, centre)
+    return cost
 
 
 cdef class Search(Owner):
@@ -53,7 +50,6 @@ cdef class Search(Owner):
     cdef Desk* desks
     cdef Blocks blocks
     cdef Py_ssize_t batch_rows
-    cdef float* slot_numbers
 
     def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
         self.rows, self.centres, self.team = rows, centres, team
@@ -64,7 +60,8 @@ cdef class Search(Owner):
     @property
     def n_distances(self):
         """How many distances between a row and a centre have been computed."""
-        return sum([self.desks[worker].n_distances for worker in range(self.team.size)])
+        desks = self.desks
+        return sum([desks[i].n_distances + desks[i].n_exact for i in range(self.team.size if desks else 0)])
 
     def label(self):
         """Return each row's nearest centre, or None if some distance is not finite."""
@@ -82,7 +79,7 @@ cdef class Search(Owner):
     cdef int prepare(self, double magnitude) except -1 nogil:
         cdef Py_ssize_t worker, cost = self.centres.count * (self.rows.n_terms + 8)
         self.blocks = share(self.team, self.rows.n_rows, cost)
-        self.blocks = cut(self.rows.n_rows, round_up(self.blocks.size, 4 * PANEL))
+        self.blocks = cut(self.rows.n_rows, round_up(min(self.blocks.size, MOST_BLOCK_ROWS), PANEL))
         self.desks = <Desk*> self.take(self.team.size, sizeof(Desk))
         for worker in range(self.team.size):
             self.desks[worker].worker = worker
@@ -91,16 +88,13 @@ cdef class Search(Owner):
     cdef int prepare_filter(
         self, double magnitude, Py_ssize_t batch_rows, Py_ssize_t n_staged, bint keeps_points
     ) except -1 nogil:
-        cdef Py_ssize_t worker, slot
+        cdef Py_ssize_t worker
         Search.prepare(self, magnitude)
         self.filter.prepare(magnitude, keeps_points)
         self.batch_rows = min(batch_rows, self.blocks.size)
         for worker in range(self.team.size):
-            self.filter.make_batch(&self.desks[worker].batch, self.batch_rows, min(n_staged, self.batch_rows))
+            self.filter.make_batch(&self.desks[worker].batch, self.batch_rows, min(n_staged, self.batch_rows + FLOAT_LANES))
             self.desks[worker].scores = <float*> self.take(2 * FLOAT_LANES * PANEL, sizeof(float))
-        self.slot_numbers = <float*> self.take(self.filter.n_panels * PANEL + 1, sizeof(float))
-        for slot in range(self.filter.n_panels * PANEL + 1):
-            self.slot_numbers[slot] = slot
         return 0
 
     @cython.final
@@ -109,7 +103,7 @@ cdef class Search(Owner):
         if self.batch_rows:
             self.filter.pack()
             self.bounded &= self.filter.usable
-            if self.bounded and self.labelled:
+            if self.filter.usable:
                 self.follow_moves()
         self.team.run(<Task> self.search_block, <void*> self, self.blocks.count)
         self.centres.forget_moves()
@@ -117,7 +111,7 @@ cdef class Search(Owner):
         return 0
 
     cdef int follow_moves(self) except -1 nogil:
-        """Work out how far the bounds must loosen."""
+        """Catch up with the filter, and work out how far the bounds must loosen."""
         return 0
 
     cdef unsigned loosen(self, Py_ssize_t first) noexcept nogil:
@@ -147,10 +141,10 @@ cdef class Search(Owner):
             count += list_bits(batch.offsets + count, in_doubt, row - batch.first)
             row += FLOAT_LANES
             if count >= capacity or (count and row >= stop):
-                batch.count = capacity if row < stop else count
+                batch.count, count = count, 0
                 self.search_batch(desk)
-                count -= batch.count
-                memmove(batch.offsets, batch.offsets + batch.count, count * sizeof(int32_t))
+                if self.team.should_stop(worker):
+                    return
 
     @cython.final
     cdef void search_exactly(self, Desk* desk, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -159,38 +153,8 @@ cdef class Search(Owner):
         for row in range(start, stop):
             best = Ranked(INFINITY, 0)
             for centre in range(self.centres.count):
-                self.challenge(desk, row, centre, &best)
+                challenge(desk, self.filter, row, centre, &best)
             self.conclude(desk, row, best)
-
-    @cython.final
-    cdef void settle(self, Desk* desk, Batch* batch, int32_t member, float ceiling) noexcept nogil:
-        """Label a staged row exactly, given a ceiling on the cost of its nearest centre."""
-        cdef Py_ssize_t panel, lane, row = batch.first + batch.offsets[member]
-        cdef float base = batch.norms[member] * self.filter.margin.keep - TINY
-        cdef Ranked best = Ranked(INFINITY, 0)
-        for panel in range(self.filter.n_panels):
-            if self.may_hold_nearest(row, panel):
-                self.filter.score(batch, &member, 1, panel, desk.scores)
-                for lane in range(self.filter.panel_size(panel)):
-                    if not desk.scores[lane] + base > ceiling:
-                        self.challenge(desk, row, self.filter.centre_in[panel * PANEL + lane], &best)
-        self.conclude(desk, row, best)
-
-    cdef bint may_hold_nearest(self, Py_ssize_t row, Py_ssize_t panel) noexcept nogil:
-        return True
-
-    @cython.final
-    cdef inline void challenge(
-        self, Desk* desk, Py_ssize_t row, Py_ssize_t centre, Ranked* best
-    ) noexcept nogil:
-        cdef double distance
-        desk.n_distances += 1
-        if desk.n_distances % 1024 == 0 and self.team.should_stop(desk.worker):
-            desk.n_distances -= 1  # so that every later challenge returns here too
-            return
-        distance = self.rows.cost(row, self.centres.point(centre))
-        if distance < best.key or (distance == best.key and centre < best.index):
-            best[0] = Ranked(distance, centre)
 
     @cython.final
     cdef inline void conclude(self, Desk* desk, Py_ssize_t row, Ranked best) noexcept nogil:

@@ -5,8 +5,22 @@ cdef enum:
     MOST_NEIGHBOURS = 128
     SHRINK_ROUNDS = 8
 
-cdef float REACH_PER_RADIUS = 2.2  # Beyond 2 a centre cannot win a row; the rest is room to move.
-cdef float RADIUS_DECAY = 0.9
+# Beyond twice a row's distance, a centre cannot win it. The rest covers rows farther than average.
+cdef float REACH_PER_RADIUS = 3
+def reach_knob(value):
+    global REACH_PER_RADIUS
+    REACH_PER_RADIUS = value
+
+
+cdef struct Outlook:  # What a centre's rows need to loosen their bounds
+    float shift
+    float drift  # the largest shift of the others on the list
+    float reach  # distance to the nearest centre not on the list
+    float clearance  # distance to the nearest other centre
+
+
+cdef struct Sighting:  # Distances of some rows just given to a centre
+    float total, count
 
 
 @cython.final
@@ -21,12 +35,9 @@ cdef class Neighbours(Owner):
     cdef int32_t* sizes  # 0 where the list is `everyone`
     cdef bint any_listed
     cdef float largest_shift
-    cdef float* shifts
-    cdef float* drifts  # the largest shift of the others on the list
-    cdef float* reaches  # distance to the nearest centre not on the list
-    cdef float* clearances  # distance to the nearest other centre
+    cdef Outlook* outlooks
     cdef float* radii
-    cdef float* seen  # by worker: the largest distance of a row just given to each centre
+    cdef Sighting* sightings  # by worker and centre
     cdef float* floors  # by worker: from one centre to all
     cdef Blocks blocks
 
@@ -40,10 +51,9 @@ cdef class Neighbours(Owner):
         for centre in range(count + TILE_ROWS):
             self.everyone[centre] = min(centre, count)
         self.sizes = <int32_t*> self.take(count, sizeof(int32_t))
-        self.shifts = <float*> self.take(5 * count, sizeof(float))
-        self.drifts, self.reaches = self.shifts + count, self.shifts + 2 * count
-        self.clearances, self.radii = self.shifts + 3 * count, self.shifts + 4 * count
-        self.seen = <float*> self.take(self.team.size * self.padded, sizeof(float))
+        self.outlooks = <Outlook*> self.take(count, sizeof(Outlook))
+        self.radii = <float*> self.take(count, sizeof(float))
+        self.sightings = <Sighting*> self.take(self.team.size * self.padded, sizeof(Sighting))
         self.blocks = share(self.team, count, 8 * count * (self.filter.rows.n_features + 8))
         if lists:
             self.capacity = min(count, MOST_NEIGHBOURS) + 2 * FLOAT_LANES
@@ -55,12 +65,12 @@ cdef class Neighbours(Owner):
         cdef float shift, largest = 0, second = 0
         cdef Py_ssize_t centre
         for centre in range(self.count):
-            shift = self.shifts[centre] = self.filter.shift_of(centre)
+            shift = self.outlooks[centre].shift = self.filter.shift_of(centre)
             second, largest = max(second, min(largest, shift)), max(largest, shift)
         self.largest_shift, self.any_listed = largest, False
         for centre in range(self.count):
-            self.drifts[centre] = second if self.shifts[centre] == largest else largest
-            self.sizes[centre], self.reaches[centre] = 0, FLT_MAX
+            shift, self.sizes[centre] = self.outlooks[centre].shift, 0
+            self.outlooks[centre] = Outlook(shift, second if shift == largest else largest, FLT_MAX, 0)
         if self.lists:
             self.team.run(<Task> self.list_some, <void*> self, self.blocks.count)
             for centre in range(self.count):
@@ -72,7 +82,7 @@ cdef class Neighbours(Owner):
         cdef Py_ssize_t centre, _
         cdef float reach
         for centre in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            self.clearances[centre] = self.measure(centre, floors)
+            self.outlooks[centre].clearance = self.measure(centre, floors)
             reach = REACH_PER_RADIUS * self.renew_radius(centre)
             for _ in range(SHRINK_ROUNDS):
                 if self.list_within(centre, floors, self.filter.cost_of(reach)):
@@ -80,13 +90,15 @@ cdef class Neighbours(Owner):
                 reach *= 0.75
 
     cdef float renew_radius(self, Py_ssize_t centre) noexcept nogil:
-        cdef float radius = self.radii[centre] * RADIUS_DECAY
+        cdef Sighting* seen
+        cdef float total = self.radii[centre], count = total > 0
         cdef Py_ssize_t worker
         for worker in range(self.team.size):
-            radius = max(radius, self.seen[worker * self.padded + centre])
-            self.seen[worker * self.padded + centre] = 0
-        self.radii[centre] = radius
-        return radius
+            seen = self.sightings + worker * self.padded + centre
+            total, count = total + seen.total, count + seen.count
+            seen[0] = Sighting(0, 0)
+        self.radii[centre] = total / max(count, 1)
+        return self.radii[centre]
 
     cdef float measure(self, Py_ssize_t centre, float* floors) noexcept nogil:
         """Write the floors from a centre to the others, and return its distance to the nearest."""
@@ -113,9 +125,9 @@ cdef class Neighbours(Owner):
                 return False
         if 4 * size <= 3 * self.count:  # A longer list is not worth sorting rows for.
             for index in range(1, size):
-                drift = max(drift, self.shifts[near[index]])
+                drift = max(drift, self.outlooks[near[index]].shift)
             for index in range(size, size + TILE_ROWS):
                 near[index] = self.count
-            self.sizes[centre], self.drifts[centre] = size, drift
-            self.reaches[centre] = self.filter.length_below(lane_minimum(beyond))
+            self.sizes[centre], self.outlooks[centre].drift = size, drift
+            self.outlooks[centre].reach = self.filter.length_below(lane_minimum(beyond))
         return True

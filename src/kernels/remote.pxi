@@ -34,6 +34,10 @@ cdef class Station(Partition):
         self.keep_sums()
         self.prepare(&survey)
 
+    @property
+    def n_workers(self):
+        return self.team.size
+
     def attach(self, cnp.ndarray values):
         """Point at the block's rows again, or with None let go of them."""
         self.rows.sources = (values, self.rows.sources[1])
@@ -171,7 +175,7 @@ cdef int add_answers(Total* total, answers) except -1:
     cdef bytes answer
     cdef Py_ssize_t index
     for answer in answers:
-        for index in range(len(answer) // sizeof(Total)):
+        for index in range(len(answer) // <Py_ssize_t> sizeof(Total)):
             merge_total(total, <const Total*> <const char*> answer + index)
     return 0
 

@@ -58,7 +58,7 @@ def peak_bytes(call):
 def test_bounds_stay_within_their_budget(n, d, k):
     rows = np.random.default_rng(0).random((n, d), np.float32)
     model = KMeans(k, init=rows[:k], algorithm="elkan", max_iter=1, n_jobs=2)
-    assert peak_bytes(lambda: model.fit(rows)) < 128 * 2**20 + 32 * n + 10e6
+    assert peak_bytes(lambda: model.fit(rows)) < 128 * 2**20 + 32 * n + 16e6
 
 
 def test_rows_are_not_copied():

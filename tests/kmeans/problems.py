@@ -42,8 +42,8 @@ def searches(dense=True):
     """Stand-ins for `make_search`, one for each strategy."""
     kernels = isa.kernels
     ways = {"exact": lambda *parts: kernels.Search(*parts[:3])}
-    for width in (0, 1, 2, 40):
-        ways[f"elkan {width}"] = lambda *parts, width=width: kernels.Elkan(*parts[:3], width)
+    for rest in [(0, 0), (1, 0), (2, 0), (40, 0), (0, 1), (1, 2), (2, 1), (40, 2)]:  # width, coding
+        ways[f"elkan {rest}"] = lambda *parts, rest=rest: kernels.Elkan(*parts[:3], *rest)
     for bounded in (False, True) if dense else ():
         ways[f"hamerly {bounded}"] = lambda *parts, b=bounded: kernels.Hamerly(*parts[:3], b)
     return ways

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from protoclust import KMeans
+from protoclust import KMeans, KPrototypes, MiniBatchKMeans
 from tests import reference
 
 TEN_ROWS = [
@@ -28,7 +28,16 @@ RANDOM_STARTS = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@parametrize_with_checks([KMeans()], expected_failed_checks=lambda _: RANDOM_STARTS)
+@parametrize_with_checks(
+    [
+        KMeans(),
+        KMeans(metric="cosine"),
+        KMeans(metric="manhattan"),
+        MiniBatchKMeans(),
+        KPrototypes(),
+    ],
+    expected_failed_checks=lambda _: RANDOM_STARTS,
+)
 def test_scikit_learn_protocol(estimator, check):
     check(estimator)
 

@@ -61,7 +61,9 @@ def test_a_memory_map_is_never_read_whole(tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(blocks, "_MAPPED_BLOCK_BYTES", 2**23)
     rows = mapped(tmp_path, rng.random((200_000, 96), np.float32).astype(dtype))
     tracemalloc.start()
-    KMeans(3, max_iter=2, random_state=0, n_jobs=1).fit(rows).predict(rows)
+    KMeans(3, max_iter=2, random_state=0, n_jobs=1, precompute_distances=False).fit(rows).predict(
+        rows
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 36e6 < rows.nbytes

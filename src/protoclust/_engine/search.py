@@ -9,6 +9,8 @@ from protoclust._engine import isa
 _LEAST_BUDGET = 128 * 2**20
 _FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.
 _FEW_FEATURES = 40
+_CODED_FEATURES = 48
+_CODED_CENTRES = 100
 
 
 def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
@@ -23,12 +25,17 @@ def make_search(
 ) -> isa.kernels.Search:
     """A search that keeps at most `budget` bytes of bounds from pass to pass."""
     kernels = isa.kernels
-    most_groups = int(min(budget / (4 * rows.n_rows), centres.count))
-    if rows.n_rows <= _FEW_ROWS:
+    n, d, k = rows.n_rows, rows.n_features, centres.count
+    if n <= _FEW_ROWS:
         return kernels.Search(rows, centres, team)
-    if rows.n_features <= _FEW_FEATURES and not rows.sparse:
-        return kernels.Hamerly(rows, centres, team, most_groups > 0)
-    width = ceil(centres.count / most_groups) if most_groups else 0
-    if width == 1 and rows.n_features < 8 * centres.count:
-        width = 2  # which the kernel rounds up to a panel
-    return kernels.Elkan(rows, centres, team, width)
+    if d <= _FEW_FEATURES and not rows.sparse:
+        return kernels.Hamerly(rows, centres, team, budget > 0)
+    coding = kernels.Coding.NO_CODES
+    if kernels.CODES_ARE_FAST and not rows.sparse and d >= _CODED_FEATURES:
+        code_bytes = n * (d + 32)
+        if budget >= code_bytes + 4 * n * min(k, 8):
+            coding, budget = kernels.Coding.KEPT_CODES, budget - code_bytes
+        elif k >= _CODED_CENTRES:
+            coding = kernels.Coding.FRESH_CODES
+    most_groups = int(min(budget / (4 * n), k))
+    return kernels.Elkan(rows, centres, team, ceil(k / most_groups) if most_groups else 0, coding)

@@ -55,14 +55,14 @@ def check_enough_rows(n_rows: int, n_clusters: int) -> None:
         raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
 
 
-def warn_if_empty(solution: Solution) -> None:
+def warn_if_empty(solution: Solution, stacklevel: int) -> None:
     if solution.n_empty:
         k = len(solution.centres)
         warnings.warn(
             f"Number of distinct clusters ({k - solution.n_empty}) found smaller than "
             f"n_clusters ({k}). X may have too few distinct rows.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=stacklevel + 1,
         )
 
 
@@ -77,6 +77,11 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """The index of each row's nearest centre. The lowest wins a tie."""
         problem, centres = self._pose(X, None)
         return problem.label(centres)
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to each centre, under the model's metric."""
+        problem, centres = self._pose(X, None)
+        return problem.distances(centres)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the objective of the centres on X, so that higher is better. `y` is ignored."""

@@ -28,7 +28,7 @@ class Run(NamedTuple):
     session: str
     settings: Settings
     survey: isa.kernels.Survey
-    bytes_per_row: float  # for bounds
+    bytes_per_row: float  # of the budget for what is kept between passes
 
 
 class BlockedProblem(Problem):
@@ -71,6 +71,10 @@ class BlockedProblem(Problem):
 
     def label(self, centres: FloatArray) -> Any:
         return self.blocks.map_rows(_label, np.empty(0, np.int32), self.settings, centres.copy())
+
+    def distances(self, centres: FloatArray) -> Any:
+        like = np.empty((0, len(centres)), self.dtype)
+        return self.blocks.map_rows(_distances, like, self.settings, centres.copy())
 
     def inertia(self, centres: FloatArray) -> float:
         return self.objective(self._cost(centres))
@@ -123,6 +127,10 @@ def _label(block: Block, settings: Settings, centres: FloatArray) -> Labels:
     return _local(block, settings).label(centres)
 
 
+def _distances(block: Block, settings: Settings, centres: FloatArray) -> FloatArray:
+    return _local(block, settings).distances(centres)
+
+
 def _sample(
     block: Block, settings: Settings, rough: FloatArray, survey: isa.kernels.Survey, *draw: Any
 ) -> tuple[FloatArray, Weights]:
@@ -135,18 +143,19 @@ def _sample(
 
 def _ask(block: Block, run: Run, positions: FloatArray, method: str, *arguments: Any) -> Any:
     """The block's answer with centres at `positions`. Its station, if kept, only saves time."""
-    stations = kept(run.session) if run.bytes_per_row else {}
+    stations, allowance = kept(run.session) if run.session else {}, run.bytes_per_row * len(block.X)
     station = stations.pop(block.first_row, None)  # While out, no twin of this task can share it.
     if station is None:
         problem = _local(block, run.settings)
-        centres = problem.make_centres(len(positions)).load(np.require(positions, None, "CA"))
-        search = make_search(problem.rows, centres, problem.team, run.bytes_per_row * len(block.X))
+        centres = problem.make_centres(len(positions)).load(np.array(positions))
+        search = make_search(problem.rows, centres, problem.team, allowance * 3 / 4)
         station = isa.kernels.Station(search, run.survey, block.first_row)
     station.attach(block.X)
     station.follow(positions)
     answer = getattr(station, method)(*arguments)
     station.attach(None)
-    # A station's own sums and buffers come to about this many rows' worth of memory.
-    if len(block.X) > 32 * len(positions):
+    # The rest of the allowance is for sums, panels and buffers. If short, early blocks get it.
+    overhead = 40 * positions.size + min(2 * block.X.nbytes, 2**22 * station.n_workers)
+    if block.first_row * overhead < run.survey["n_rows"] * allowance / 4:
         stations[block.first_row] = station
     return answer

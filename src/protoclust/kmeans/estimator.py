@@ -130,7 +130,7 @@ class KMeans(CentreModel):
         return settings, make_plan(self.init, self.n_init, self.refine)
 
     def _adopt(self, X: Any, solution: Solution) -> Self:
-        warn_if_empty(solution)
+        warn_if_empty(solution, stacklevel=3)
         record_features(self, X, solution.centres)
         self.cluster_centers_, self.labels_ = solution.centres, solution.labels
         self.inertia_, self.n_iter_ = solution.inertia, solution.n_iter

@@ -16,6 +16,7 @@ from protoclust._engine.rows import as_rows, count_values, survey, take_dense
 from protoclust._engine.search import bounds_budget, make_search
 from protoclust._engine.threads import make_team
 from protoclust._engine.validation import FloatArray, Matrix, Weights
+from protoclust.distances import pairwise_distances
 from protoclust.kmeans.problem import METRICS, Indices, Problem, Settings
 
 Labels = NDArray[np.int32]
@@ -89,6 +90,11 @@ class LocalProblem(Problem):
     def label(self, centres: FloatArray) -> Labels:
         return self._labels(self._assign(centres))
 
+    def distances(self, centres: FloatArray) -> FloatArray:
+        metric, n_jobs = self.settings.metric, self.settings.n_jobs
+        table = pairwise_distances(self.X, centres, metric, n_jobs=n_jobs)
+        return table.astype(self.dtype, copy=False)
+
     def inertia(self, centres: FloatArray) -> float:
         return self.evaluate(centres)[1]
 
@@ -118,9 +124,11 @@ class LocalProblem(Problem):
         return partition.centres.to_array(), self.objective(lloyd.inertia), shift
 
     def make_centres(self, count: int, start: FloatArray | None = None) -> isa.kernels.Centres:
-        centres = isa.kernels.Centres(self.rows, count, self.settings.category_starts)
+        centres = isa.kernels.Centres(self.rows, count, *self.settings.one_hot)
         if start is None:
             return centres
+        if not (start.flags.aligned and start.flags.c_contiguous):  # as it may arrive on a worker
+            start = start.copy()
         return centres.load(unit_length(start) if self.settings.metric == "cosine" else start)
 
     def search(self, start: FloatArray, count: int, budget: float) -> isa.kernels.Search:

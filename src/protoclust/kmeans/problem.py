@@ -28,8 +28,9 @@ class Settings(NamedTuple):
     tol: float = 1e-4
     keep_bounds: bool | str = "auto"
     verbose: int = 0
-    # The columns where each one-hot block starts, and the end of the last. Centres take the mode.
-    category_starts: NDArray[np.int64] | None = None
+    # For categories: the columns where each one-hot block starts and where the last ends, and the
+    # value of a column that is set. In those blocks a centre takes the mode.
+    one_hot: tuple[NDArray[np.int64], float] | tuple[()] = ()
 
 
 class Solution(NamedTuple):
@@ -86,6 +87,10 @@ class Problem(ABC):
     @abstractmethod
     def label(self, centres: FloatArray) -> Any:
         """Each row's nearest centre."""
+
+    @abstractmethod
+    def distances(self, centres: FloatArray) -> Any:
+        """Each row's distance to each centre."""
 
     @abstractmethod
     def inertia(self, centres: FloatArray) -> float:

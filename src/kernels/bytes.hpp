@@ -1,0 +1,48 @@
+// Vector primitives on bytes. They travel four to a lane in vectors of floats, so that the same
+// loads, shuffles and tile serve them.
+#pragma once
+
+#include "vector.hpp"
+
+namespace simd {
+
+// Whether products of bytes are enough faster than those of floats to be worth using.
+#if defined(__AVX512VNNI__)
+constexpr bool FAST_BYTES = true;
+#else
+constexpr bool FAST_BYTES = false;
+#endif
+
+using Words = Vec<float>::Integers;
+
+// In each lane, the integer `total` plus the four products of unsigned bytes a and signed bytes b.
+PRIMITIVE Vec<float> add_byte_products(Vec<float> total, Vec<float> a, Vec<float> b) {
+#if defined(__AVX512VNNI__)
+    // As assembly, because GCC surrounds the intrinsic with copies that halve its rate.
+    asm("vpdpbusd %2, %1, %0" : "+v"(total.lanes) : "v"(a.lanes), "v"(b.lanes));
+    return total;
+#else
+    using Unsigneds = Vec<float>::Unsigneds;
+    Words sum = (Words)total.lanes;
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += ((Words)a.lanes >> shift & 255) * ((Words)((Unsigneds)b.lanes << (24 - shift)) >> 24);
+    return {(decltype(total.lanes))sum};
+#endif
+}
+
+PRIMITIVE Vec<float> integer_splat(int32_t value) { return {(decltype(Vec<float>::lanes))(Words{} + value)}; }
+
+PRIMITIVE Vec<float> from_integers(Vec<float> a) {
+    return {__builtin_convertvector((Words)a.lanes, decltype(a.lanes))};
+}
+
+// Stores the lowest byte of each lane's bits.
+PRIMITIVE void store_low_bytes(void* target, Vec<float> a) {
+#if defined(__AVX512F__)
+    _mm_storeu_si128((__m128i*)target, _mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)a.lanes));
+#else
+    for (int i = 0; i < a.size; i++) static_cast<uint8_t*>(target)[i] = ((Words)a.lanes)[i];
+#endif
+}
+
+}  // namespace simd

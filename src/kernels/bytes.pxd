@@ -1,0 +1,13 @@
+# Declarations of bytes.hpp, which documents each primitive.
+
+from libc.stdint cimport int32_t
+
+from kernels.vector cimport Floats
+
+
+cdef extern from "kernels/bytes.hpp" namespace "simd" nogil:
+    const bint FAST_BYTES
+    Floats add_byte_products(Floats total, Floats a, Floats b)
+    Floats integer_splat(int32_t value)
+    Floats from_integers(Floats a)
+    void store_low_bytes(void* target, Floats a)

@@ -1,0 +1,144 @@
+# A coarser and four times faster filter: points rounded to one byte a feature.
+#
+# A point's code is a multiple of small integers, and lies within the point's `slack` of it. So the
+# distance between two points is that between their codes, give or take the two slacks. The codes'
+# distance has exact integer products, and the float filter's margin more than covers the rest.
+
+cdef enum:
+    MOST_CODED_FEATURES = 1 << 15  # so that no sum of products overflows
+
+CODES_ARE_FAST = FAST_BYTES
+PANEL_CENTRES = PANEL
+
+
+cdef struct Code:
+    float step, norm, slack
+    int32_t correction  # what the centres' offset of 128 adds to a product, negated
+
+
+cdef inline Code encode(const float* point, Py_ssize_t stride, char* digits, int offset) noexcept nogil:
+    """Write `offset` + the code's integers, for a point in the frame."""
+    cdef Floats values, whole, rest, zero = splat(<float> 0), rounder = splat(<float> 12582912)
+    cdef Floats largest = zero, sums = zero, squares = zero, errors = zero
+    cdef Py_ssize_t chunk
+    for chunk in range(stride // FLOAT_LANES):
+        largest = maximum(largest, absolute(load(point + chunk * FLOAT_LANES)))
+    cdef float step = max(lane_maximum(largest), TINY) * <float> (1 / 127.0)
+    cdef Floats inverse = splat(<float> (1 / step))
+    for chunk in range(stride // FLOAT_LANES):
+        values = load(point + chunk * FLOAT_LANES)
+        whole = multiply_add(values, inverse, rounder)  # The integer is now in the lowest bits.
+        store_low_bytes(digits + chunk * FLOAT_LANES, whole + splat(<float> offset))
+        whole = whole - rounder
+        rest = multiply_add(whole, splat(-step), values)
+        sums, squares = sums + whole, multiply_add(whole, whole, squares)
+        errors = multiply_add(rest, rest, errors)
+    cdef float norm = lane_sum(squares) * step * step, total = lane_sum(sums)
+    if not norm < HUGE:
+        return Code(0, INFINITY, 0, 0)
+    # The point is itself rounded, and so are these sums, which may also underflow.
+    cdef float slack = 1.001 * sqrtf(lane_sum(errors) + TINY) + 1e-6 * sqrtf(norm)
+    return Code(step, norm, slack, -128 * <int32_t> total)
+
+
+@cython.final
+cdef class Coder(Owner):
+    """The codes of a filter's centres, in panels, and of its rows if there is room to keep them."""
+
+    cdef Filter filter
+    cdef Py_ssize_t stride  # bytes in a row's code
+    cdef Py_ssize_t n_words
+    cdef float* panels
+    cdef float* steps  # of -2 c, by slot
+    cdef float* biases
+    cdef float* slacks  # by panel: the largest
+    cdef char* scratch  # one panel's codes, by worker
+    cdef char* row_digits  # NULL unless kept
+    cdef Code* row_codes
+    cdef bint rows_kept  # whether every row has been encoded there
+
+    def __init__(self, Filter filter not None):
+        self.filter = filter
+
+    cdef int prepare(self, bint keeps_rows) except -1 nogil:
+        cdef Py_ssize_t n_slots = self.filter.n_panels * PANEL, n_rows = self.filter.rows.n_rows
+        self.stride = self.filter.stride
+        self.n_words = ceil_div(self.filter.rows.n_features, 4)
+        self.panels = <float*> self.take(n_slots * self.n_words, sizeof(float))
+        self.steps = <float*> self.take(3 * n_slots, sizeof(float))
+        self.biases, self.slacks = self.steps + n_slots, self.steps + 2 * n_slots
+        self.scratch = <char*> self.take(self.filter.team.size * (PANEL + 4), self.stride)
+        if keeps_rows:
+            self.row_digits = <char*> self.take(n_rows, self.stride)
+            self.row_codes = <Code*> self.take(n_rows, sizeof(Code))
+        return 0
+
+    cdef int pack(self) except -1 nogil:
+        """Follow the filter, which must keep its points and be packed."""
+        return self.filter.team.run(<Task> self.pack_panels, <void*> self, self.filter.blocks.count)
+
+    cdef void pack_panels(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t panel
+        for panel in range(start_of(self.filter.blocks, task), stop_of(self.filter.blocks, task)):
+            if self.filter.has_moved(panel):
+                self.fill_panel(panel, self.scratch + worker * (PANEL + 4) * self.stride)
+
+    cdef void fill_panel(self, Py_ssize_t panel, char* digits) noexcept nogil:
+        cdef Py_ssize_t lane, slot
+        cdef Code code
+        self.slacks[panel] = 0
+        for lane in range(PANEL):
+            slot = panel * PANEL + lane
+            code = encode(
+                self.filter.points + slot * self.stride, self.stride, digits + lane * self.stride, 128
+            )
+            self.steps[slot], self.biases[slot] = code.step, code.norm / 4 * self.filter.margin.keep
+            self.slacks[panel] = max(self.slacks[panel], code.slack / 2)
+            if slot >= self.filter.centres.count:
+                self.biases[slot] = INFINITY
+        pack_panel(
+            self.panels + panel * PANEL * self.n_words, <const float*> digits, self.stride // 4,
+            self.n_words,
+        )
+
+    cdef void score(
+        self, const char** digits, const Code* codes, const int32_t* members, Py_ssize_t count,
+        Py_ssize_t panel, float* scores,
+    ) noexcept nogil:
+        """As `Rows.score`, between codes."""
+        while count > 0:
+            if self.filter.panel_size(panel) <= FLOAT_LANES:
+                self.score_some(digits, codes, members, count, panel, 1, scores)
+            else:
+                self.score_some(digits, codes, members, count, panel, 2, scores)
+            members += TILE_ROWS
+            scores += TILE_ROWS * PANEL
+            count -= TILE_ROWS
+
+    cdef inline void score_some(
+        self, const char** digits, const Code* codes, const int32_t* members, Py_ssize_t count,
+        Py_ssize_t panel, int n_vectors, float* scores,
+    ) noexcept nogil:
+        cdef const float* points[TILE_ROWS]
+        cdef Floats sums[2 * TILE_ROWS]
+        cdef Floats steps
+        cdef Py_ssize_t index, member, half, slot
+        for index in range(TILE_ROWS):
+            member = members[min(index, count - 1)]
+            points[index] = <const float*> digits[member]
+            sums[2 * index] = sums[2 * index + 1] = integer_splat(codes[member].correction)
+        cdef const float* words = self.panels + panel * PANEL * self.n_words
+        for slot in range(self.n_words):  # BYTES_TERM
+            for index in range(TILE_ROWS):
+                steps = splat(<float> points[index][slot])
+                for half in range(n_vectors):
+                    sums[2 * index + half] = add_byte_products(sums[2 * index + half], load(words + half * FLOAT_LANES), steps)
+            words += PANEL
+        for index in range(TILE_ROWS):
+            for half in range(2):
+                slot = panel * PANEL + half * FLOAT_LANES
+                steps = load(self.steps + slot) * splat(codes[members[min(index, count - 1)]].step)
+                store(
+                    scores + index * PANEL + half * FLOAT_LANES,
+                    multiply_add(from_integers(sums[2 * index + half]), steps, load(self.biases + slot)),
+                )

@@ -1,0 +1,327 @@
+# Finds the nearest centres of a batch of rows from the panels that are scored against them.
+#
+# Each row has an upper bound on the distance to its nearest centre, which falls as scores come in.
+# A panel that lies beyond it is dismissed at once, and the others wait as entries. At the end the
+# centres still within the bound are the finalists, and several are measured more finely. Whatever
+# is ruled out on the way lowers the row's bound for its group, if there are bounds.
+
+cdef enum:
+    REMEASURE_COST = 16  # of one float32 distance, in coarse ones that codes would have to save
+    TRIAL_DISTANCES = 1 << 16  # that codes get before they are judged
+
+
+cdef struct Bounds:  # The lower bounds of all rows: for each FLOAT_LANES rows, a vector a group
+    float* lowers  # NULL if none are kept
+    Py_ssize_t n_groups
+    const int32_t* group_in  # by slot
+    bint by_centre  # whether each group is one centre
+
+
+cdef inline float* lowers_of(Bounds bounds, size_t row) noexcept nogil:
+    """A row's lower bounds, which lie FLOAT_LANES apart."""
+    return bounds.lowers + (row - row % FLOAT_LANES) * bounds.n_groups + row % FLOAT_LANES
+
+
+cdef struct Entry:
+    int32_t member, panel
+    int32_t previous  # the member's entry before this one, or -1
+    uint32_t finalists  # a bit for each slot of the panel
+
+
+@cython.final
+cdef class Tourney(Owner):
+    """One worker's batch. Arrays are by member of the batch unless said otherwise."""
+
+    cdef Filter filter
+    cdef Coder coder  # None if there is none
+    cdef Desk* desk
+    cdef Bounds bounds
+    cdef bint coarse  # whether the scores are the codes'
+    cdef int64_t n_scored, n_remeasured  # coarse distances, and those done again in float32
+    cdef const char** digits
+    cdef Code* codes
+    cdef char* digit_room
+    cdef float* standings  # four a member: norm, slack, upper bound, and one to spare
+    cdef float** lowers
+    cdef int32_t* last_entries
+    cdef int32_t* n_finalists
+    cdef int32_t* winners  # the slot of a finalist
+    cdef int32_t* slots  # of one member's finalists
+    cdef float* floors  # beside them
+    cdef Entry* entries
+    cdef float* entry_scores
+    cdef Py_ssize_t n_entries
+
+    def __init__(self, Filter filter not None, Coder coder):
+        self.filter, self.coder = filter, coder
+
+    cdef int prepare(self, Desk* desk, Bounds bounds, Py_ssize_t size) except -1 nogil:
+        cdef Py_ssize_t most_entries = size * self.filter.n_panels + FLOAT_LANES
+        self.desk, self.bounds, self.coarse = desk, bounds, self.coder is not None
+        self.standings = <float*> self.take(4 * size, sizeof(float))
+        self.lowers = <float**> self.take(size, sizeof(float*))
+        self.last_entries = <int32_t*> self.take(3 * size, sizeof(int32_t))
+        self.n_finalists, self.winners = self.last_entries + size, self.last_entries + 2 * size
+        self.slots = <int32_t*> self.take(self.filter.centres.count, sizeof(int32_t))
+        self.floors = <float*> self.take(self.filter.centres.count, sizeof(float))
+        self.entries = <Entry*> self.take(most_entries, sizeof(Entry))
+        self.entry_scores = <float*> self.take(most_entries, PANEL * sizeof(float))
+        if self.coarse:
+            self.digits = <const char**> self.take(size, sizeof(char*))
+            self.codes = <Code*> self.take(size, sizeof(Code))
+            self.digit_room = <char*> self.take(size, self.coder.stride)
+        return 0
+
+    cdef void open(self, const float* uppers) noexcept nogil:
+        """Start on the desk's batch. `uppers` are the rows' bounds so far, or NULL."""
+        cdef Batch* batch = &self.desk.batch
+        cdef Py_ssize_t member, row
+        cdef float* standing
+        if self.n_remeasured * REMEASURE_COST > self.n_scored + TRIAL_DISTANCES:
+            self.coarse = False  # Codes do not suit these rows.
+        if not self.coarse:
+            self.filter.rows.stage(self.filter.frame, batch)
+        elif not self.coder.rows_kept:
+            self.encode_rows()
+        else:
+            self.fetch_codes()
+        self.n_entries = 0
+        for member in range(batch.count):
+            row, standing = batch.first + batch.offsets[member], self.standings + 4 * member
+            standing[0] = self.codes[member].norm if self.coarse else batch.norms[member]
+            standing[1] = self.codes[member].slack if self.coarse else 0
+            standing[2] = uppers[row] if uppers and standing[0] < HUGE else INFINITY
+            self.lowers[member] = lowers_of(self.bounds, row) if self.bounds.lowers else NULL
+            self.last_entries[member], self.n_finalists[member] = -1, 0
+
+    cdef void encode_rows(self) noexcept nogil:
+        cdef Batch few = self.desk.batch
+        cdef Py_ssize_t member, row, stride = self.coder.stride
+        cdef char* digits
+        for member in range(self.desk.batch.count):
+            if member % FLOAT_LANES == 0:  # a few at a time, so that they stay in the cache
+                few.offsets = self.desk.batch.offsets + member
+                few.count = min(FLOAT_LANES, self.desk.batch.count - member)
+                self.filter.rows.stage(self.filter.frame, &few)
+            row, digits = few.first + self.desk.batch.offsets[member], self.digit_room + member * stride
+            if self.coder.row_digits:
+                digits = self.coder.row_digits + row * stride
+            self.digits[member] = digits
+            self.codes[member] = encode(few.points + member % FLOAT_LANES * stride, stride, digits, 0)
+            if self.coder.row_digits:
+                self.coder.row_codes[row] = self.codes[member]
+
+    cdef void fetch_codes(self) noexcept nogil:
+        cdef Py_ssize_t member, row, line, stride = self.coder.stride
+        for member in range(self.desk.batch.count):
+            row = self.desk.batch.first + self.desk.batch.offsets[member]
+            self.digits[member] = self.coder.row_digits + row * stride
+            self.codes[member] = self.coder.row_codes[row]
+            for line in range(ceil_div(stride, CACHE_LINE)):
+                prefetch(self.digits[member] + line * CACHE_LINE)
+
+    cdef inline float upper(self, Py_ssize_t member) noexcept nogil:
+        return self.standings[4 * member + 2]
+
+    cdef inline float slack_of(self, Py_ssize_t panel) noexcept nogil:
+        return self.coder.slacks[panel] if self.coarse else 0
+
+    cdef void score(self, Py_ssize_t panel, const int32_t* members, Py_ssize_t count) noexcept nogil:
+        """Score some members against a panel. Their list must have FLOAT_LANES more to read."""
+        cdef Py_ssize_t size, n_distances = count * self.filter.panel_size(panel)
+        self.desk.n_distances += n_distances
+        self.n_scored += n_distances
+        while count > 0:
+            size = min(count, FLOAT_LANES)
+            if self.coarse:
+                self.coder.score(self.digits, self.codes, members, size, panel, self.desk.scores)
+            else:
+                self.filter.score(&self.desk.batch, members, size, panel, self.desk.scores)
+            self.screen(panel, members, size)
+            members, count = members + size, count - size
+
+    cdef inline void screen(
+        self, Py_ssize_t panel, const int32_t* members, Py_ssize_t count
+    ) noexcept nogil:
+        cdef const float* scores = self.desk.scores
+        cdef Floats standings[4]
+        cdef float uppers[FLOAT_LANES]
+        cdef float lowers[FLOAT_LANES]
+        cdef Py_ssize_t lane, member, at
+        gather_columns(&standings[0], <const float*> self.standings, members, 4, 4)
+        cdef Floats slack = standings[1] + splat(self.slack_of(panel))
+        cdef Floats floor = least_scores(scores) + base_of(self.filter.margin, standings[0])
+        cdef Floats lower = self.filter.lengths_below(floor) - slack
+        cdef Floats upper = self.filter.lengths_above(ceiling_of(self.filter.margin, floor, standings[0]))
+        upper = minimum(upper + slack * splat(ROUND_UP), standings[2])
+        cdef unsigned waiting = ~below(upper, lower) & ((1u << count) - 1)
+        if self.bounds.by_centre:  # Each bound needs its own score.
+            waiting = (1u << count) - 1
+        elif self.bounds.lowers:
+            store(&lowers[0], where_below(upper, lower, lower, splat(<float> INFINITY)))
+            at = self.bounds.group_in[panel * PANEL] * FLOAT_LANES
+            if panel == 0 or self.bounds.group_in[panel * PANEL - 1] * FLOAT_LANES != at:
+                for lane in range(count):
+                    self.lowers[members[lane]][at] = lowers[lane]
+            else:
+                for lane in range(count):
+                    reduce_to(self.lowers[members[lane]] + at, lowers[lane])
+        store(&uppers[0], upper)
+        while waiting:
+            lane, waiting = lowest_bit(waiting), waiting & (waiting - 1)
+            member, at = members[lane], self.n_entries
+            self.standings[4 * member + 2] = uppers[lane]
+            self.entries[at] = Entry(member, panel, self.last_entries[member], 0)
+            memcpy(self.entry_scores + at * PANEL, scores + lane * PANEL, PANEL * sizeof(float))
+            self.last_entries[member], self.n_entries = at, at + 1
+
+    cdef void name_finalists(self) noexcept nogil:
+        cdef Py_ssize_t chunk, first, lane, count
+        cdef float bases[FLOAT_LANES]
+        cdef float slacks[FLOAT_LANES]
+        cdef float lowers[FLOAT_LANES]
+        cdef const Entry* entry
+        for chunk in range(ceil_div(self.n_entries, FLOAT_LANES)):
+            first = chunk * FLOAT_LANES
+            count = min(FLOAT_LANES, self.n_entries - first)
+            memset(bases, 0, sizeof(bases))
+            memset(slacks, 0, sizeof(slacks))
+            for lane in range(count):
+                self.sift(first + lane, bases + lane, slacks + lane)
+            if self.bounds.lowers and not self.bounds.by_centre:
+                store(&lowers[0], self.filter.lengths_below(
+                    least_scores(self.entry_scores + first * PANEL) + load(&bases[0])
+                ) - load(&slacks[0]))
+                for lane in range(count):
+                    entry = self.entries + first + lane
+                    self.rule_out(entry.member, entry.panel * PANEL, lowers[lane])
+
+    cdef inline void sift(self, Py_ssize_t index, float* base, float* slack) noexcept nogil:
+        """Mark an entry's finalists, and strike out their scores."""
+        cdef Entry* entry = self.entries + index
+        cdef const float* standing = self.standings + 4 * entry.member
+        cdef float* scores = self.entry_scores + index * PANEL
+        cdef float lowers[PANEL]
+        cdef Py_ssize_t half, slot, size = self.filter.panel_size(entry.panel)
+        cdef uint64_t beyond = 0
+        cdef Floats floors, limit, infinity = splat(<float> INFINITY)
+        base[0] = standing[0] * self.filter.margin.keep - TINY
+        slack[0] = standing[1] + self.slack_of(entry.panel)
+        limit = cost_terms(self.filter.frame.metric, splat(<float> ((standing[2] + slack[0]) * ROUND_UP)))
+        for half in range(2):
+            floors = load(scores + half * FLOAT_LANES) + splat(base[0])
+            beyond |= <uint64_t> below(limit, floors) << half * FLOAT_LANES
+            store(
+                scores + half * FLOAT_LANES,
+                where_below(limit, floors, load(scores + half * FLOAT_LANES), infinity),
+            )
+            if self.bounds.by_centre:
+                floors = where_below(limit, floors, floors, infinity)
+                store(&lowers[half * FLOAT_LANES], self.filter.lengths_below(floors) - splat(slack[0]))
+        for slot in range(size if self.bounds.by_centre else 0):
+            self.lowers[entry.member][slot * FLOAT_LANES] = lowers[slot]
+        entry.finalists = ~beyond & ((1ULL << size) - 1)
+        self.n_finalists[entry.member] += count_bits(entry.finalists)
+        slot = entry.panel * PANEL + lowest_bit(entry.finalists | 1ULL << PANEL)
+        self.winners[entry.member] = slot if entry.finalists else self.winners[entry.member]
+
+    cdef inline void rule_out(self, Py_ssize_t member, Py_ssize_t slot, float lower) noexcept nogil:
+        if self.bounds.lowers:
+            reduce_to(self.lowers[member] + self.bounds.group_in[slot] * FLOAT_LANES, lower)
+
+    cdef inline bint is_decided(self, Py_ssize_t member) noexcept nogil:
+        return (self.n_finalists[member] == 1) & (self.upper(member) < INFINITY)
+
+    cdef int32_t play_off(self, Py_ssize_t member, Py_ssize_t upcoming) noexcept nogil:
+        """The slot of the nearest of several finalists. `upcoming` is the member to do next."""
+        cdef Py_ssize_t count = 0, index = self.last_entries[member]
+        cdef uint32_t bits
+        while index >= 0:
+            bits = self.entries[index].finalists
+            while bits:
+                self.slots[count] = self.entries[index].panel * PANEL + lowest_bit(bits)
+                count, bits = count + 1, bits & (bits - 1)
+            index = self.entries[index].previous
+        if self.coarse:
+            count = self.remeasure(member, count, upcoming)
+            if count == 1 and self.upper(member) < INFINITY:
+                return self.slots[0]
+        return self.measure_exactly(member, count)
+
+    cdef Py_ssize_t remeasure(
+        self, Py_ssize_t member, Py_ssize_t count, Py_ssize_t upcoming
+    ) noexcept nogil:
+        """Keep the finalists that the float32 filter cannot rule out, and return how many."""
+        cdef Batch* batch = &self.desk.batch
+        cdef Py_ssize_t index, slot, n_kept = 0, stride = self.filter.stride
+        cdef float norm = (<DenseRows> self.filter.rows).stage_one(
+            self.filter.frame, batch.first + batch.offsets[member], batch.points,
+            batch.first + batch.offsets[upcoming],
+        )
+        cdef float least = INFINITY, base = norm * self.filter.margin.keep - TINY
+        self.n_remeasured += count
+        for index in range(count):
+            slot = self.slots[index]
+            self.floors[index] = base + (
+                self.filter.biases[slot]
+                + dot_product(batch.points, self.filter.points + slot * stride, stride)
+            )
+            least = min(least, self.floors[index])
+        cdef Floats ceilings = ceiling_of(self.filter.margin, splat(least), splat(norm))
+        cdef float ceiling = first_lane(ceilings)
+        self.standings[4 * member + 2] = sqrtf(ceiling) * ROUND_UP
+        for index in range(count):
+            if self.floors[index] > ceiling:
+                self.rule_out(member, self.slots[index], self.filter.length_below(self.floors[index]))
+            else:
+                self.slots[n_kept] = self.slots[index]
+                n_kept += 1
+        return n_kept
+
+    cdef int32_t measure_exactly(self, Py_ssize_t member, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t index, winner, row = self.desk.batch.first + self.desk.batch.offsets[member]
+        cdef double cost, scale = self.filter.cost_of(self.filter.frame.scale)
+        cdef Ranked best = Ranked(INFINITY, 0)
+        for index in range(count):
+            cost = challenge(self.desk, self.filter, row, self.filter.centre_in[self.slots[index]], &best)
+            self.floors[index] = min(cost * scale - TINY, HUGE)
+        winner = self.filter.slot_of[best.index]
+        for index in range(count):
+            if self.slots[index] != winner:
+                self.rule_out(member, self.slots[index], self.filter.length_below(self.floors[index]))
+        self.standings[4 * member + 2] = first_lane(
+            self.filter.lengths_above(splat(<float> (best.key * scale + TINY)))
+        )
+        self.desk.overflowed |= best.key == INFINITY
+        return winner
+
+
+cdef inline void reduce_to(float* bound, float value) noexcept nogil:
+    bound[0] = value if value < bound[0] else bound[0]
+
+
+cdef inline float first_lane(Floats values) noexcept nogil:
+    cdef float lanes[FLOAT_LANES]
+    store(&lanes[0], values)
+    return lanes[0]
+
+
+cdef inline Floats least_scores(const float* scores) noexcept nogil:
+    """The least of each of FLOAT_LANES rows' scores against a panel."""
+    cdef Floats square[FLOAT_LANES]
+    cdef Py_ssize_t lane
+    for lane in range(FLOAT_LANES):
+        square[lane] = minimum(load(scores + lane * PANEL), load(scores + lane * PANEL + FLOAT_LANES))
+    return row_minima(&square[0])
+
+
+cdef inline float dot_product(const float* a, const float* b, Py_ssize_t size) noexcept nogil:
+    cdef Floats even = splat(<float> 0), odd = even
+    cdef Py_ssize_t pair, at
+    for pair in range(size // PANEL):
+        at = pair * PANEL
+        even = multiply_add(load(a + at), load(b + at), even)
+        odd = multiply_add(load(a + at + FLOAT_LANES), load(b + at + FLOAT_LANES), odd)
+    if size % PANEL:
+        even = multiply_add(load(a + size - FLOAT_LANES), load(b + size - FLOAT_LANES), even)
+    return lane_sum(even + odd)

@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from protoclust import KMeans, KPrototypes
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def customers(n=300):
+    rng = np.random.default_rng(0)
+    group = np.arange(n) % 3
+    return group, pd.DataFrame(
+        {
+            "city": np.array(["Oslo", "Lima", "Pune"])[group],
+            "spend": 10.0 * group + rng.normal(size=n),
+            "tier": pd.Categorical(np.where(rng.random(n) < 0.9, group, 7)),
+            "member": group == 1,
+            "visits": pd.array(group + rng.integers(2, size=n), "Int64"),
+        }
+    )
+
+
+def costs(numbers, codes, centres, gamma):
+    width = numbers.shape[1]
+    squares = np.square(numbers[:, None] - centres[:, :width].astype(float)).sum(2)
+    return squares + gamma * (codes[:, None] != centres[:, width:]).sum(2)
+
+
+@given(
+    seed=st.integers(0, 999),
+    width=st.integers(0, 2),
+    k=st.integers(1, 40),
+    gamma=st.sampled_from(["auto", 0.3, 5.0]),
+)
+def test_a_fit_is_a_fixed_point_of_the_definition(isa, seed, width, k, gamma):
+    rng = np.random.default_rng(seed)
+    numbers, codes = rng.normal(size=(80, width)), rng.integers(4, size=(80, 5))
+    weights = rng.integers(1, 4, 80)
+    model = KPrototypes(k, categorical=range(width, width + 5), gamma=gamma, tol=0, random_state=0)
+    model.fit(np.hstack([numbers, codes]), sample_weight=weights)
+    table = costs(numbers, codes, model.cluster_centers_, model.gamma_)
+    assert_array_equal(model.labels_, table.argmin(1))
+    assert model.inertia_ == pytest.approx(weights @ table.min(1))
+    assert_allclose(model.transform(np.hstack([numbers, codes])) ** 2, table, atol=1e-12)
+    for label in set(model.labels_):
+        own = model.labels_ == label
+        modes = [np.bincount(column, weights[own]).argmax() for column in codes[own].T]
+        means = weights[own] @ numbers[own] / weights[own].sum()
+        assert_allclose(model.cluster_centers_[label].astype(float), [*means, *modes])
+
+
+def test_centres_come_in_the_tables_own_values():
+    group, table = customers()
+    table.loc[::7, "city"] = None
+    table.loc[::11, ["spend", "visits"]] = np.nan
+    model = KPrototypes(3, random_state=0).fit(table)
+    assert sorted(map(tuple, model.cluster_centers_[:, [0, 2, 3]])) == [
+        ("Lima", 1, True),
+        ("Oslo", 0, False),
+        ("Pune", 2, False),
+    ]
+    assert (model.cluster_centers_[model.labels_, 2] == group).mean() > 0.98
+    assert_array_equal(model.predict(table), model.labels_)
+    assert model.score(table) == -model.inertia_
+
+
+def test_unseen_categories_have_no_say():
+    table = customers()[1]
+    model = KPrototypes(3, random_state=0).fit(table)
+    unseen, missing = table.assign(city="Kyiv"), table.assign(city=None)
+    assert_array_equal(model.transform(unseen), model.transform(missing))
+    assert_array_equal(model.predict(unseen), model.labels_)
+
+
+def test_automatic_gamma_follows_the_scale_of_the_numbers():
+    table = customers()[1].drop(columns="visits")
+    small, large = (
+        KPrototypes(5, random_state=0).fit(table.assign(spend=table.spend * scale))
+        for scale in (1, 1024)
+    )
+    assert large.gamma_ == small.gamma_ * 1024**2
+    assert_array_equal(large.labels_, small.labels_)
+
+
+def test_numbers_alone_are_k_means():
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    model = KPrototypes(4, init=X[:4]).fit(X)
+    assert_array_equal(model.cluster_centers_, KMeans(4, init=X[:4]).fit(X).cluster_centers_)
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "cause"),
+    [
+        ({"spend": np.nan}, {}, "'spend' of X has only missing"),
+        ({"city": None}, {}, "'city' of X has only missing"),
+        ({"spend": np.inf}, {}, "infinity"),
+        ({"spend": np.arange(300) * 1e200}, {}, "magnitude"),
+        ({}, {"categorical": None}, "'city'"),
+        ({}, {"categorical": ["town"]}, "town"),
+        ({}, {"gamma": 0}, "gamma"),
+        ({}, {"init": [[1, 2]] * 3}, "init has 2 columns"),
+    ],
+)
+def test_bad_input(change, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        KPrototypes(3, **settings).fit(customers()[1].assign(**change))

@@ -1,0 +1,77 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn import metrics
+
+from protoclust import LVQ, GaussianMixture, KMeans, KPrototypes, choose_k, selection
+
+GROUPS = np.arange(400) % 4
+X = 10 * np.eye(4)[GROUPS] + np.random.default_rng(0).normal(size=(400, 4))
+TABLE = pd.DataFrame(X).add_prefix("x").assign(kind=np.array(list("abcd"))[GROUPS])
+
+
+@pytest.mark.parametrize("criterion", ["auto", *selection.CRITERIA])
+@pytest.mark.parametrize(
+    ("estimator", "rows"),
+    [
+        (None, X),
+        (KMeans(metric="manhattan"), X),
+        (KMeans(metric="cosine"), sparse.csr_array(X + 3)),
+        (GaussianMixture(covariance_type="diag"), X),
+        (KPrototypes(), TABLE),
+    ],
+)
+def test_every_criterion_finds_four_clear_groups(estimator, rows, criterion):
+    result = choose_k(rows, range(7, 0, -1), estimator, criterion=criterion, random_state=0)
+    assert result.best_k == 4
+    assert [row["k"] for row in result.table] == list(range(1, 8))
+    assert metrics.adjusted_rand_score(GROUPS, result.best_estimator.predict(rows)) == 1
+
+
+def test_the_table_holds_the_indices():
+    result = choose_k(X, [1, 4], random_state=0)
+    labels, row = result.best_estimator.labels_, result.table[1]
+    assert_array_equal(labels, KMeans(4, random_state=0).fit(X).labels_)
+    assert row["objective"] == result.best_estimator.inertia_
+    for name in ("silhouette", "calinski_harabasz", "davies_bouldin"):
+        assert row[name] == pytest.approx(getattr(metrics, f"{name}_score")(X, labels))
+        assert result.table[0][name] is None
+    assert result.sample_size is None
+
+
+def test_large_data_is_sampled_and_says_so(monkeypatch):
+    monkeypatch.setattr(selection, "SAMPLE_SIZE", 100)
+    first, again = (choose_k(X, [3, 4], criterion="silhouette", random_state=1) for _ in range(2))
+    assert (first.best_k, first.sample_size, first.table) == (4, 100, again.table)
+
+
+@pytest.mark.parametrize("criterion", ["gap", "bic"])
+def test_one_blob_is_one_cluster(criterion):
+    assert choose_k(X[GROUPS == 0], range(1, 5), criterion=criterion, random_state=0).best_k == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "k"), [("s1", 15), ("s2", 15), ("s4", 15), ("a1", 20), ("a3", 50), ("unbalance", 8)]
+)
+def test_the_defaults_find_the_true_k(reference_data, name, k):
+    rows = np.loadtxt(reference_data / f"sipu/{name}.data.gz")
+    assert choose_k(rows, [2, 3, *range(k - 4, k + 5), 2 * k], random_state=0).best_k == k
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "cause"),
+    [
+        ((X, []), {}, "empty"),
+        ((X, 5), {}, "range"),
+        ((X, [0, 2]), {}, "ks"),
+        ((X, [2, 401]), {}, "n_samples=400"),
+        ((X, [2, 3]), {"criterion": "elbow"}, "three"),
+        ((X, [2, 3]), {"criterion": "best"}, "criterion"),
+        ((X, [2, 3], LVQ()), {}, "LVQ"),
+    ],
+)
+def test_bad_arguments(arguments, options, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        choose_k(*arguments, **options)

@@ -176,6 +176,6 @@ cdef inline void add_deviations(
                     store(target + place + CHUNK * stride, weighted)
         for half in range(2):
             feature = strip * WIDE + half * DOUBLE_LANES
-            store(firsts + feature, load(firsts + feature) + linear[half])
+            add_to(firsts + feature, linear[half])
             if squared:
-                store(target + feature, load(target + feature) + quadratic[half])
+                add_to(target + feature, quadratic[half])

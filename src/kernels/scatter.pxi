@@ -5,6 +5,10 @@ cdef enum:
     WIDE = 2 * DOUBLE_LANES  # points in a panel of doubles
 
 
+cdef inline void add_to(double* target, Doubles terms) noexcept nogil:
+    store(target, load(target) + terms)
+
+
 cdef inline void widen_row(double* point, const real* row, Py_ssize_t n_features) noexcept nogil:
     cdef Py_ssize_t part, whole = n_features // DOUBLE_LANES * DOUBLE_LANES
     for part in range(whole // DOUBLE_LANES):
@@ -23,10 +27,10 @@ cdef inline void widen(double* point, Rows rows, Py_ssize_t row) noexcept nogil:
 
 
 cdef double* padded_copy(Owner owner, matrix, Py_ssize_t n_rows, Py_ssize_t width) except NULL:
-    """A float64 matrix, each row padded with zeros to whole panels."""
+    """A float64 matrix, padded with zeros to whole panels in both directions."""
     cdef const double* values = <double*> contents(matrix, cnp.NPY_FLOAT64, n_rows * width)
     cdef Py_ssize_t row, stride = round_up(width, WIDE)
-    cdef double* padded = <double*> owner.take(n_rows * stride, sizeof(double))
+    cdef double* padded = <double*> owner.take(round_up(n_rows, WIDE) * stride, sizeof(double))
     for row in range(n_rows):
         widen_row(padded + row * stride, values + row * width, width)
     return padded
@@ -62,7 +66,6 @@ cdef inline void scatter_tile(
     cdef const double* features[TILE_ROWS]
     cdef Doubles sums[2 * TILE_ROWS]
     cdef Py_ssize_t row, half, stride = round_up(width, WIDE)
-    cdef double* target
     for row in range(TILE_ROWS):
         features[row] = weighted + strip_index(0, min(top + row, width - 1))
         sums[2 * row] = sums[2 * row + 1] = splat(0.0)
@@ -70,5 +73,6 @@ cdef inline void scatter_tile(
     for row in range(TILE_ROWS):
         if top + row < width:
             for half in range(n_vectors):
-                target = matrix + (top + row) * stride + left + half * DOUBLE_LANES
-                store(target, load(target) + sums[2 * row + half])
+                add_to(
+                    matrix + (top + row) * stride + left + half * DOUBLE_LANES, sums[2 * row + half]
+                )

@@ -16,8 +16,8 @@ from protoclust.mixture.passes import Mixture
 # The parameters of KMeans behind each `init_params` that starts from centres.
 KMEANS_RECIPES: dict[str, dict[str, Any]] = {
     "kmeans": {},
-    "k-means++": {"max_iter": 1},
-    "random_from_data": {"max_iter": 1, "init": "random"},
+    "k-means++": {"max_iter": 1, "refine": False},
+    "random_from_data": {"max_iter": 1, "refine": False, "init": "random"},
 }
 
 

@@ -1,0 +1,42 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from .rows import Doubles, Rows, Team
+
+class Codebook:
+    def __init__(self, prototypes: Doubles, metric: str) -> None: ...
+    def to_array(self) -> Doubles: ...
+
+class Kohonen:
+    def __init__(
+        self,
+        rows: Rows,
+        classes: NDArray[np.int32],
+        team: Team,
+        codebook: Codebook,
+        owners: NDArray[np.int32],
+        rates: Doubles,
+        rule: str,
+        window: float,
+        epsilon: float,
+    ) -> None: ...
+    def sweep(
+        self, order: NDArray[np.int64], seed: int | None, first_rate: float, last_rate: float
+    ) -> None: ...
+
+class Projection:
+    def __init__(self, origin: Doubles, components: Doubles) -> None: ...
+    def apply(self, rows: Rows, team: Team) -> Doubles: ...
+
+class MarginSum:
+    def __init__(
+        self,
+        rows: Rows,
+        classes: NDArray[np.int32],
+        team: Team,
+        prototypes: Rows,
+        owners: NDArray[np.int32],
+        projection: Projection,
+        steepness: float,
+    ) -> None: ...
+    def collect(self) -> tuple[float, float, float, Doubles, Doubles, Doubles]: ...

@@ -1,0 +1,124 @@
+# Prototypes that move after every row, and the search for those nearest to one row.
+
+cdef struct Winner:
+    Py_ssize_t index
+    double distance  # squared, unless Manhattan; infinite if no prototype is left
+
+
+cdef inline double padded_cost(
+    Term term, const double* a, const double* b, Py_ssize_t stride
+) noexcept nogil:
+    """The cost between two points padded to whole panels, summed in any order."""
+    cdef Doubles sums[2]
+    cdef Doubles one = splat(1.0)
+    cdef Py_ssize_t strip, half, first
+    sums[0] = sums[1] = splat(0.0)
+    for strip in range(stride // WIDE):
+        for half in range(2):
+            first = strip * WIDE + half * DOUBLE_LANES
+            sums[half] = with_term(term, 0, sums[half], load(a + first), load(b + first), one)
+    return lane_sum(sums[0] + sums[1])
+
+
+cdef inline void scale_to_unit(double* values, Py_ssize_t count) noexcept nogil:
+    cdef double factor = unit_factor(<const double*> values, count)
+    cdef Py_ssize_t index
+    for index in range(count):
+        values[index] *= factor
+
+
+@cython.final
+cdef class Codebook(Owner):
+    """A copy of some prototypes: in panels if they have few features, or else row by row."""
+
+    cdef Py_ssize_t count, width, stride
+    cdef Py_ssize_t step  # between a prototype's features
+    cdef Metric metric
+    cdef double* values
+    cdef double* distances  # from the row last measured; infinite past the last prototype
+    cdef double* indices  # 0, 1, 2, ...
+
+    def __init__(self, prototypes, str metric):
+        self.count, self.width = prototypes.shape
+        self.metric = {"euclidean": EUCLIDEAN, "cosine": COSINE, "manhattan": MANHATTAN}[metric]
+        cdef Py_ssize_t index, feature, width = self.width, padded = round_up(self.count, WIDE)
+        cdef const double* given = <double*> contents(
+            prototypes, cnp.NPY_FLOAT64, self.count * width
+        )
+        self.stride = round_up(width, WIDE)
+        self.step = WIDE if width < min(4 * self.count, 48) and self.metric != COSINE else 1
+        self.values = <double*> self.take(padded * self.stride, sizeof(double))
+        self.distances = <double*> self.take(padded, sizeof(double))
+        self.indices = <double*> self.take(padded, sizeof(double))
+        for index in range(padded):
+            self.distances[index], self.indices[index] = INFINITY, index
+            for feature in range(width):
+                self.address(index)[feature * self.step] = (
+                    given[index * width + feature] if index < self.count else INFINITY
+                )
+            if self.metric == COSINE and index < self.count:
+                scale_to_unit(self.address(index), width)
+
+    def to_array(self):
+        cdef cnp.ndarray array = np.empty((self.count, self.width))
+        cdef double* target = <double*> cnp.PyArray_DATA(array)
+        cdef Py_ssize_t index, feature
+        for index in range(self.count):
+            for feature in range(self.width):
+                target[index * self.width + feature] = self.address(index)[feature * self.step]
+        return array
+
+    cdef inline double* address(self, size_t index) noexcept nogil:
+        if self.step == 1:
+            return self.values + index * self.stride
+        return self.values + index // WIDE * WIDE * self.width + index % WIDE
+
+    cdef inline void measure(self, Term term, const double* point) noexcept nogil:
+        """Find the costs of a point padded to whole panels. Pass a constant for `term`."""
+        cdef Py_ssize_t index, feature, half, width = self.width, stride = self.stride
+        cdef const double* values = self.values
+        cdef Doubles sums[2]
+        cdef Doubles value, one = splat(1.0)
+        if self.step == 1:
+            for index in range(self.count):
+                self.distances[index] = padded_cost(term, values + index * stride, point, stride)
+        else:
+            for index in range(ceil_div(self.count, WIDE)):
+                sums[0] = sums[1] = splat(0.0)
+                for feature in range(width):
+                    value = splat(<double> point[feature])
+                    for half in range(2):
+                        sums[half] = with_term(term, 0, sums[half], load(values), value, one)
+                        values += DOUBLE_LANES
+                for half in range(2):
+                    store(self.distances + index * WIDE + half * DOUBLE_LANES, sums[half])
+
+    cdef inline Winner take_nearest(self) noexcept nogil:
+        """The nearest prototype not taken since the last measurement. The lowest wins a tie."""
+        cdef Doubles distances, infinity = splat(<double> INFINITY)
+        cdef Doubles least = infinity, holders = splat(0.0)
+        cdef Py_ssize_t part, first
+        cdef Winner winner
+        for part in range(ceil_div(self.count, DOUBLE_LANES)):
+            first = part * DOUBLE_LANES
+            distances = load(self.distances + first)
+            holders = where_below(distances, least, load(self.indices + first), holders)
+            least = minimum(distances, least)
+        winner.distance = lane_minimum(least)
+        holders = where_below(splat(winner.distance), least, infinity, holders)
+        winner.index = <Py_ssize_t> lane_minimum(holders)
+        self.distances[winner.index] = INFINITY
+        return winner
+
+    cdef inline void move(self, Py_ssize_t index, const double* point, double rate) noexcept nogil:
+        """Move a prototype this part of the way to `point`, or away from it if negative."""
+        cdef double* values = self.address(index)
+        cdef Py_ssize_t feature
+        if self.step == 1:  # Written twice, so that the compiler can vectorize the first.
+            for feature in range(self.stride):
+                values[feature] += rate * (point[feature] - values[feature])
+        else:
+            for feature in range(self.width):
+                values[feature * WIDE] += rate * (point[feature] - values[feature * WIDE])
+        if self.metric == COSINE:
+            scale_to_unit(values, self.width)

@@ -1,0 +1,126 @@
+# Kohonen's online rules. Each row's update depends on the one before, so one thread does them all.
+
+cdef enum Rule:
+    LVQ1
+    OLVQ1
+    LVQ21
+    LVQ3
+
+cdef enum:
+    ROWS_AHEAD = 4
+
+
+@cython.final
+cdef class Kohonen(Owner):
+    """Trains a codebook on labelled rows. OLVQ1 reads and updates `rates`, one a prototype."""
+
+    cdef Rows rows
+    cdef Team team
+    cdef Codebook codebook
+    cdef Rule rule
+    cdef const int32_t* classes  # by row
+    cdef const int32_t* owners  # each prototype's class
+    cdef double* rates
+    cdef double* point
+    cdef int64_t* order
+    cdef double least_ratio, epsilon, first_rate, last_rate
+    cdef tuple sources
+
+    def __init__(
+        self, DenseRows rows not None, classes, Team team not None, Codebook codebook not None,
+        owners, rates, str rule, double window, double epsilon,
+    ):
+        if codebook.width != rows.n_features or codebook.count == 0:
+            raise ValueError("Expected prototypes as wide as the rows.")
+        self.rows, self.team, self.codebook, self.epsilon = rows, team, codebook, epsilon
+        self.rule = {"lvq1": LVQ1, "olvq1": OLVQ1, "lvq2.1": LVQ21, "lvq3": LVQ3}[rule]
+        self.classes = <int32_t*> contents(classes, cnp.NPY_INT32, rows.n_rows)
+        self.owners = <int32_t*> contents(owners, cnp.NPY_INT32, codebook.count)
+        self.rates = <double*> contents(rates, cnp.NPY_FLOAT64, codebook.count)
+        self.point = <double*> self.take(codebook.stride, sizeof(double))
+        self.least_ratio = (1 - window) / (1 + window)
+        if codebook.metric != MANHATTAN:
+            self.least_ratio *= self.least_ratio
+        self.sources = (classes, owners, rates)
+
+    def sweep(self, order, seed, double first_rate, double last_rate):
+        """Present each row once, at a rate that goes from `first_rate` towards `last_rate`.
+
+        `order` is a permutation of the rows. Unless `seed` is None, it is shuffled on the way.
+        """
+        cdef bint shuffle = seed is not None
+        cdef uint64_t key = seed or 0
+        cdef Py_ssize_t task, cost = (self.codebook.count + WIDE) * self.codebook.stride
+        cdef Blocks blocks = cut(self.rows.n_rows, clamp((1 << 24) // cost, 1, 1024))
+        self.order = <int64_t*> contents(order, cnp.NPY_INT64, self.rows.n_rows)
+        self.first_rate, self.last_rate = first_rate, last_rate
+        with nogil:
+            for task in range(blocks.count):
+                if self.team.should_stop(0):
+                    break
+                if shuffle:
+                    self.draw(key, start_of(blocks, task), stop_of(blocks, task))
+                self.present(start_of(blocks, task), stop_of(blocks, task))
+            self.team.run(NULL, NULL, 0)  # raises whatever stopped us
+
+    cdef void draw(self, uint64_t seed, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """These steps of a Fisher-Yates shuffle."""
+        cdef Py_ssize_t turn, other
+        for turn in range(start, stop):
+            other = turn + <Py_ssize_t> (uniform(seed, turn) * (self.rows.n_rows - turn))
+            self.order[turn], self.order[other] = self.order[other], self.order[turn]
+
+    cdef void present(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t turn, row
+        cdef double slope = (self.last_rate - self.first_rate) / self.rows.n_rows
+        for turn in range(start, stop):
+            self.fetch(self.order[min(turn + ROWS_AHEAD, stop - 1)])
+            row = self.order[turn]
+            if self.rows.weight(row) == 0:
+                continue
+            widen(self.point, self.rows, row)
+            if self.codebook.metric == COSINE:
+                scale_to_unit(self.point, self.codebook.width)
+            if self.codebook.metric == MANHATTAN:
+                self.codebook.measure(ABSOLUTE_TERM, self.point)
+            else:
+                self.codebook.measure(SQUARE_TERM, self.point)
+            if self.rule == LVQ1 or self.rule == OLVQ1:
+                self.update_one(row, self.first_rate + slope * turn)
+            else:
+                self.update_pair(row, self.first_rate + slope * turn)
+
+    cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
+        cdef Py_ssize_t line, n_bytes = self.rows.n_features * (4 if self.rows.single else 8)
+        prefetch(self.classes + row)
+        for line in range(min(n_bytes // CACHE_LINE + 2, 16)):
+            prefetch(<const char*> self.rows.values + row * n_bytes + line * CACHE_LINE)
+
+    cdef inline double step(self, Py_ssize_t row, double rate) noexcept nogil:
+        """However heavy a row is, it draws a prototype no further than itself."""
+        return min(rate * self.rows.weight(row), 1.0)
+
+    cdef inline double sign(self, Py_ssize_t row, Winner winner) noexcept nogil:
+        return 2 * (self.owners[winner.index] == self.classes[row]) - 1
+
+    cdef inline void update_one(self, Py_ssize_t row, double rate) noexcept nogil:
+        cdef Winner winner = self.codebook.take_nearest()
+        if self.rule == OLVQ1:
+            rate = min(self.rates[winner.index], self.first_rate)
+        cdef double step = self.sign(row, winner) * self.step(row, rate)
+        self.codebook.move(winner.index, self.point, step)
+        if self.rule == OLVQ1:
+            self.rates[winner.index] = min(rate / (1 + step), self.first_rate)
+
+    cdef inline void update_pair(self, Py_ssize_t row, double rate) noexcept nogil:
+        cdef Winner first = self.codebook.take_nearest(), second = self.codebook.take_nearest()
+        cdef double step = self.step(row, rate), sign = self.sign(row, first)
+        if second.distance == INFINITY:
+            return
+        if sign != self.sign(row, second):
+            if first.distance > self.least_ratio * second.distance:
+                self.codebook.move(first.index, self.point, sign * step)
+                self.codebook.move(second.index, self.point, -sign * step)
+        elif sign > 0 and self.rule == LVQ3:
+            self.codebook.move(first.index, self.point, self.epsilon * step)
+            self.codebook.move(second.index, self.point, self.epsilon * step)

@@ -1,0 +1,92 @@
+# The linear map that turns a learned distance into the Euclidean one.
+
+@cython.final
+cdef class Projection(Owner):
+    """Maps x to components @ (x - origin). One-dimensional `components` are a diagonal.
+
+    A point's image has the same bits whichever points it is mapped with.
+    """
+
+    cdef Py_ssize_t width, stride
+    cdef bint diagonal
+    cdef const double* origin
+    cdef double* components  # a padded diagonal, or panels of the matrix's rows
+    cdef Rows rows  # This and what follows belong to a call of `apply`.
+    cdef Blocks blocks
+    cdef double* room  # by worker: a tile's points, and their images
+    cdef double* images
+
+    def __init__(self, origin, components):
+        cdef Py_ssize_t strip, width = len(origin), stride = round_up(width, WIDE)
+        cdef const double* matrix
+        self.width, self.stride, self.diagonal = width, stride, components.ndim == 1
+        self.origin = padded_copy(self, origin, 1, width)
+        if self.diagonal:
+            self.components = padded_copy(self, components, 1, width)
+        else:
+            matrix = padded_copy(self, components, width, width)
+            self.components = <double*> self.take(stride * width, sizeof(double))
+            for strip in range(stride // WIDE):
+                pack_panel(
+                    self.components + strip * WIDE * width,
+                    matrix + strip * WIDE * stride, stride, width,
+                )
+
+    def apply(self, DenseRows rows not None, Team team not None):
+        """The rows' images, in float64."""
+        if rows.n_features != self.width:
+            raise ValueError(f"Expected rows of {self.width} features.")
+        cdef cnp.ndarray images = np.empty((rows.n_rows, self.width))
+        self.rows, self.images = rows, <double*> cnp.PyArray_DATA(images)
+        self.room = <double*> self.take(team.size * 2 * TILE_ROWS * self.stride, sizeof(double))
+        self.blocks = share(team, rows.n_rows, self.stride * (4 if self.diagonal else self.stride))
+        with nogil:
+            team.run(<Task> self.map_block, <void*> self, self.blocks.count)
+        return images
+
+    cdef void map_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row, count, width = self.width, stride = self.stride
+        cdef Py_ssize_t start = start_of(self.blocks, task), stop = stop_of(self.blocks, task)
+        cdef double* points = self.room + worker * 2 * TILE_ROWS * stride
+        cdef double* images = points + TILE_ROWS * stride
+        while start < stop:
+            count = min(TILE_ROWS, stop - start)
+            self.map_rows(images, points, self.rows, start, count)
+            for row in range(count):
+                memcpy(self.images + (start + row) * width, images + row * stride, 8 * width)
+            start += count
+
+    cdef void map_rows(
+        self, double* images, double* points, Rows rows, Py_ssize_t start, Py_ssize_t count
+    ) noexcept nogil:
+        """Write some rows less the origin to `points`, and map them. Both hold whole tiles."""
+        cdef Py_ssize_t row, part, strip, group, place, first, stride = self.stride
+        cdef Doubles point
+        for row in range(count):
+            widen(points + row * stride, rows, start + row)
+            for part in range(stride // DOUBLE_LANES):
+                first = part * DOUBLE_LANES
+                place = row * stride + first
+                point = load(points + place) - load(self.origin + first)
+                store(points + place, point)
+                if self.diagonal:
+                    store(images + place, point * load(self.components + first))
+        if not self.diagonal:
+            for strip in range(stride // WIDE):
+                for group in range(ceil_div(count, TILE_ROWS)):
+                    place = group * TILE_ROWS * stride
+                    self.map_tile(images + place, points + place, strip * WIDE)
+
+    cdef inline void map_tile(
+        self, double* images, const double* points, Py_ssize_t left
+    ) noexcept nogil:
+        cdef const double* members[TILE_ROWS]
+        cdef Doubles sums[2 * TILE_ROWS]
+        cdef Py_ssize_t row, half, width = self.width, stride = self.stride
+        for row in range(TILE_ROWS):
+            members[row] = points + row * stride
+            sums[2 * row] = sums[2 * row + 1] = splat(0.0)
+        tile(&sums[0], self.components + left * width, 2, &members[0], TILE_ROWS, 1, width)
+        for row in range(TILE_ROWS):
+            for half in range(2):
+                store(images + row * stride + left + half * DOUBLE_LANES, sums[2 * row + half])

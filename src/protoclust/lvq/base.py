@@ -1,0 +1,227 @@
+"""What every classifier made of labelled prototypes does."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+
+from protoclust._engine.parameters import RandomStateLike, check_choice, check_number, draw_seed
+from protoclust._engine.validation import (
+    FloatArray,
+    check_features,
+    check_matrix,
+    check_weights,
+    record_features,
+)
+from protoclust.distances import nearest, pairwise_distances
+from protoclust.lvq import starts
+from protoclust.lvq.labels import check_labels, encode, find_classes
+from protoclust.lvq.lesson import Lesson, Prototypes
+
+_BLOCK_VALUES = 2**21
+
+
+class PrototypeClassifier(
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator, ABC
+):
+    """Predicts from `prototypes_` and `prototype_labels_` as they are at the time of the call."""
+
+    prototypes_per_class: Any
+    init: Any
+    prototype_labels: Any
+    n_jobs: int | None
+    random_state: RandomStateLike
+    prototypes_: FloatArray
+    prototype_labels_: NDArray[Any]
+    classes_: NDArray[Any]
+    n_iter_: int
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Place the prototypes afresh, and train them on the rows of X and their classes `y`."""
+        return self._learn(X, y, None, sample_weight, partial=False)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Train on one batch for one pass, carrying on from any earlier training.
+
+        The first call needs `classes` unless its batch has them all. A class that lacks
+        prototypes gets them from the first batches that have its rows.
+        """
+        return self._learn(X, y, classes, sample_weight, partial=True)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class of each row's nearest prototype."""
+        indices = self.assign(X)
+        return np.asarray(self.prototype_labels_).take(indices)
+
+    def assign(self, X: Any) -> NDArray[np.int32]:
+        """The index of each row's nearest prototype. The lowest wins a tie."""
+
+        def find(rows: FloatArray, prototypes: FloatArray) -> NDArray[Any]:
+            return nearest(rows, prototypes, self._metric(), n_jobs=self.n_jobs)[0]
+
+        return self._compare(self._check_rows(X), find, np.int32, by_blocks=False)
+
+    def transform(self, X: Any) -> FloatArray:
+        """Each row's distance from each prototype, of shape (n_samples, n_prototypes)."""
+        X = self._check_rows(X)
+        return self._compare(X, self._measure, X.dtype, by_blocks=False)
+
+    def decision_function(self, X: Any) -> FloatArray:
+        """Each class's margin, from -1 to 1, and positive for the predicted class only.
+
+        With p the distance to the class's nearest prototype and q that to any other class's, it
+        is (q - p) / (q + p). The shape is (n_samples, n_classes), or with two classes
+        (n_samples,), for the second.
+        """
+        X = self._check_rows(X)
+        owners = encode(check_labels(self.prototype_labels_, "prototype_labels_"), self.classes_)
+        n_classes = len(self.classes_)
+
+        def score(rows: FloatArray, prototypes: FloatArray) -> FloatArray:
+            distances = self._measure(prototypes.astype(np.float64), rows.astype(np.float64))
+            least = np.full((n_classes, len(rows)), np.inf)
+            for code, row in zip(owners, distances, strict=True):
+                np.minimum(least[code], row, out=least[code])
+            return _margins(least)[1] if n_classes == 2 else _margins(least).T
+
+        return self._compare(X, score, X.dtype, by_blocks=True)
+
+    @abstractmethod
+    def _trainer(self) -> Callable[[Lesson, Prototypes, int, bool, Any], dict[str, Any]]:
+        """Check the parameters, and return a function that gives the fitted attributes.
+
+        It takes the rows, the start, a seed, whether this is a partial fit, and the `_state` that
+        the last fit left, or None.
+        """
+
+    def _metric(self) -> str:
+        return "euclidean"
+
+    def _embedding(self, prototypes: FloatArray) -> Callable[[FloatArray], FloatArray] | None:
+        """The map, if any, into the space where `_metric` applies."""
+        return None
+
+    def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, partial: bool) -> Self:
+        train, seed = self._trainer(), draw_seed(self.random_state)
+        resumes = partial and hasattr(self, "prototypes_")
+        matrix = self._check_rows(X) if resumes else check_matrix(X, accept_sparse=False)
+        labels = check_labels(y, "y")
+        classes = self._settle_classes(labels, classes, resumes)
+        weights = check_weights(sample_weight, len(matrix))
+        lesson = Lesson(matrix, encode(labels, classes), weights, self.n_jobs)
+        start = self._start(lesson, classes, seed, resumes)
+        fitted = train(lesson, start, seed, partial, vars(self).get("_state") if resumes else None)
+        with np.errstate(over="ignore"):
+            fitted["prototypes_"] = fitted["prototypes_"].astype(matrix.dtype)
+        if not np.isfinite(fitted["prototypes_"]).all():
+            raise ValueError(f"The magnitude of the prototypes is too large for {matrix.dtype}.")
+        if resumes:
+            fitted["n_iter_"] += vars(self).get("n_iter_", 0)
+        else:
+            record_features(self, X, matrix)
+        self.__dict__.update(fitted, classes_=classes, prototype_labels_=classes[start.owners])
+        return self
+
+    def _settle_classes(self, labels: NDArray[Any], declared: Any, resumes: bool) -> NDArray[Any]:
+        if declared is not None:
+            classes = find_classes(check_labels(declared, "classes"))
+            if resumes and classes.tolist() != self.classes_.tolist():
+                raise ValueError(f"classes is {classes}, but was {self.classes_} before.")
+            return classes
+        if resumes:
+            return self.classes_
+        if self.prototype_labels is None:
+            return find_classes(labels)
+        return find_classes(labels, check_labels(self.prototype_labels, "prototype_labels"))
+
+    def _start(self, lesson: Lesson, classes: NDArray[Any], seed: int, resumes: bool) -> Prototypes:
+        width, is_placed = lesson.X.shape[1], isinstance(self.init, str)
+        if is_placed != (self.prototype_labels is None):
+            raise ValueError("prototype_labels must be given if, and only if, init is an array.")
+        if resumes:
+            start = starts.given(
+                "prototypes_", self.prototypes_, self.prototype_labels_, classes, width
+            )
+        elif is_placed:
+            start = Prototypes(np.empty((0, width)), np.empty(0, np.int32))
+        else:
+            start = starts.given("init", self.init, self.prototype_labels, classes, width)
+        if is_placed:
+            init = check_choice("init", self.init, ("k-means", "random"))
+            counts = starts.check_counts(self.prototypes_per_class, classes)
+            return starts.complete(start, counts, lesson, init, self._metric(), seed)
+        for code in np.setdiff1d(np.arange(len(classes)), start.owners):
+            if len(lesson.members(code)):
+                raise ValueError(f"prototype_labels lacks the class {classes.tolist()[code]!r}.")
+        return start
+
+    def _check_rows(self, X: Any) -> FloatArray:
+        rows: FloatArray = check_features(self, X, accept_sparse=False)
+        return rows
+
+    def _checked_prototypes(self, width: int) -> FloatArray:
+        return starts.check_prototypes(
+            "prototypes_", self.prototypes_, self.prototype_labels_, width
+        )
+
+    def _measure(self, X: FloatArray, Y: FloatArray) -> FloatArray:
+        return pairwise_distances(X, Y, self._metric(), n_jobs=self.n_jobs)
+
+    def _compare(
+        self,
+        X: FloatArray,
+        compare: Callable[[FloatArray, FloatArray], NDArray[Any]],
+        dtype: Any,
+        by_blocks: bool,
+    ) -> NDArray[Any]:
+        """Apply `compare` to the embedded rows and prototypes, by blocks if that takes memory."""
+        prototypes = self._checked_prototypes(X.shape[1])
+        embed = self._embedding(prototypes)
+        if not embed and not by_blocks:
+            return compare(X, prototypes).astype(dtype, copy=False)
+        embed = embed or np.asarray
+        prototypes, size = embed(prototypes), 1 + _BLOCK_VALUES // sum(prototypes.shape)
+        for start in range(0, len(X), size):
+            block = compare(embed(X[start : start + size]), prototypes)
+            if start == 0:
+                result = np.empty((len(X), *block.shape[1:]), dtype)
+            result[start : start + size] = block
+        return result
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.prototypes_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def check_rate(learning_rate: Any) -> float:
+    """Return `learning_rate`, which must be above 0 and at most 1."""
+    if (rate := check_number("learning_rate", learning_rate, 0, 1)) == 0:
+        raise ValueError("learning_rate must be above 0. To train nothing, set max_iter=0.")
+    return rate
+
+
+def _margins(distances: FloatArray) -> FloatArray:
+    """From each class's distances, which are infinite if it has no prototype."""
+    winners, columns = distances.argmin(axis=0), np.arange(distances.shape[1])
+    least, others = distances[winners, columns], distances.copy()
+    others[winners, columns] = np.inf
+    rivals = np.tile(least, (len(distances), 1))
+    rivals[winners, columns] = others.min(axis=0)
+    with np.errstate(invalid="ignore"):
+        margins = (rivals - distances) / (rivals + distances)
+    return np.where(np.isnan(margins), np.sign(rivals - distances), margins)

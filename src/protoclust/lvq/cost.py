@@ -1,0 +1,52 @@
+"""The cost of generalized LVQ, and its gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from protoclust._engine import isa
+from protoclust._engine.rows import as_rows
+from protoclust._engine.threads import make_team
+from protoclust.lvq.lesson import Doubles, Lesson, Prototypes
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Weighted means over the rows."""
+
+    cost: float
+    error: float
+    spreads: Doubles  # each feature's distance from the nearest prototype of the row's class
+    by_points: Doubles  # the gradient
+    by_components: Doubles
+
+
+def assess(
+    lesson: Lesson, prototypes: Prototypes, components: Doubles, origin: Doubles, steepness: float
+) -> Assessment:
+    """One pass, with distances |components @ (x - p)|. `origin` is any point amid the rows.
+
+    One-dimensional `components` are a diagonal.
+    """
+    points, owners = prototypes
+    team = make_team(
+        lesson.n_jobs, len(lesson.X) * (points.size + 8 * len(points) + components.size)
+    )
+    projection = isa.kernels.Projection(origin, components)
+    weight, cost, errors, spreads, firsts, seconds = isa.kernels.MarginSum(
+        lesson.rows, lesson.codes, team, as_rows(points), owners, projection, steepness
+    ).collect()
+    if components.ndim == 1:
+        by_points, by_components = firsts * components**2, components * seconds
+    else:
+        by_points = firsts @ components.T @ components
+        by_components = components @ np.where(np.tri(len(seconds), dtype=bool), seconds, seconds.T)
+    return Assessment(
+        cost / weight,
+        errors / weight,
+        spreads / weight,
+        by_points * (-2 / weight),
+        by_components * (2 / weight),
+    )

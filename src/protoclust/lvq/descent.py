@@ -1,0 +1,186 @@
+"""Trains generalized LVQ with Adam (Kingma and Ba, 2015), in units that the data sets.
+
+A step has a bounded length in those units, whatever the gradient. So rows that lie on two
+prototypes, where the gradient is unbounded, cannot throw a prototype far.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from protoclust._engine.progress import progress
+from protoclust.lvq.cost import Assessment, assess
+from protoclust.lvq.lesson import Doubles, Lesson, Prototypes
+
+_MOMENTUM, _MEMORY = 0.8, 0.95  # Adam's decay rates for the gradient and for its square
+_METRIC_STIFFNESS = 10  # of the penalty on the metric, beside that on the prototypes
+_BATCH_ROWS, _MOST_BATCHES = 256, 16  # into which a partial fit cuts its rows
+_SETTLING_STEPS = 100  # after which the rate of partial fits falls as 1 / sqrt(steps)
+
+
+@dataclass
+class State:
+    """What training carries from step to step. Its arrays are replaced, never written to."""
+
+    start: Doubles  # the prototypes that the penalty pulls towards
+    origin: Doubles
+    spreads: Doubles  # by feature: the unit of the prototypes' steps
+    scales: Doubles  # by feature: the metric that training starts from
+    tilt: Doubles  # The metric's components are (identity + tilt / sqrt(row length)) * scales.
+    point_moments: list[Any]
+    tilt_moments: list[Any]
+    n_steps: int = 0
+    n_rows: float = 0  # seen so far, a weight counting as rows
+
+    def components(self) -> Doubles:
+        if self.tilt.ndim == 1:
+            return (1 + self.tilt) * self.scales
+        width = len(self.tilt)
+        components: Doubles = (np.eye(width) + self.tilt / np.sqrt(width)) * self.scales
+        return components
+
+
+@dataclass(frozen=True)
+class Descent:
+    """The checked parameters of `GLVQ`."""
+
+    relevance: str | None
+    learning_rate: float
+    max_iter: int
+    steepness: float
+    alpha: float
+    verbose: int
+
+    def train(
+        self, lesson: Lesson, start: Prototypes, seed: int, partial: bool, saved: Any
+    ) -> dict[str, Any]:
+        """The attributes after a fit, or after a partial one that carries on from `saved`."""
+        width = lesson.X.shape[1]
+        plain = np.eye(width) if self.relevance == "matrix" else np.ones(width)
+        if saved and (saved["start"].shape, saved["tilt"].shape) == (
+            start.points.shape,
+            plain.shape,
+        ):
+            state, error = State(**saved), 1.0
+        else:
+            state, error = self._begin(lesson, start, plain)
+        if np.ptp(start.owners) == 0:  # One class has no rival.
+            points, components, n_iter = start.points, plain, 0
+        elif partial:
+            points, n_iter = self._resume(lesson, start, state, seed), 1
+            components = state.components()
+        else:
+            points, components = self._run(lesson, start, state, error) or (start.points, plain)
+            n_iter = self.max_iter
+        return {
+            "prototypes_": points,
+            "n_iter_": n_iter,
+            "_state": vars(state),
+            **self._describe_metric(components, lesson.X.dtype),
+        }
+
+    def _begin(self, lesson: Lesson, start: Prototypes, plain: Doubles) -> tuple[State, float]:
+        """The first state and the start's error. A metric starts standardized if that is better."""
+        origin, scales = np.median(start.points, axis=0), np.ones(len(plain))
+        found = assess(lesson, start, scales, origin, self.steepness)
+        if self.relevance and self.max_iter:
+            rounding = np.finfo(lesson.X.dtype).eps * np.abs(start.points).max(axis=0)
+            sizes = np.where(found.spreads > rounding, found.spreads, np.ptp(start.points, axis=0))
+            sizes = np.where(sizes > rounding, sizes, sizes.max() or 1)
+            standard = sizes.min() / sizes
+            if assess(lesson, start, standard, origin, self.steepness).cost < found.cost - 1e-9:
+                scales = standard
+        tilt = np.zeros_like(plain)
+        return State(start.points, origin, found.spreads, scales, tilt, [0, 0], [0, 0]), found.error
+
+    def _run(
+        self, lesson: Lesson, prototypes: Prototypes, state: State, first_error: float
+    ) -> tuple[Doubles, Doubles] | None:
+        """The points and components of least penalized cost that err no more than the start."""
+        state.n_rows = _count_rows(lesson)
+        best, least = None, np.inf
+        with progress(self.verbose, "GLVQ", self.max_iter, "pass") as report:
+            for index in range(self.max_iter + 1):
+                found = self._assess(lesson, prototypes, state)
+                cost = found.cost + self._penalty(prototypes.points, state)
+                if cost < least and found.error <= first_error + 1e-12:
+                    best, least = (prototypes.points, state.components()), cost
+                if index < self.max_iter:
+                    rate = self.learning_rate * (1 - index / self.max_iter)
+                    prototypes = self._step(prototypes, state, found, rate)
+                    if report:
+                        report(1)
+        return best
+
+    def _resume(self, lesson: Lesson, prototypes: Prototypes, state: State, seed: int) -> Doubles:
+        """A step for each of a few random parts of the rows."""
+        order = np.random.default_rng([seed, state.n_steps]).permutation(len(lesson.X))
+        if lesson.weights is not None:
+            order = order[lesson.weights[order] > 0]
+        n_batches = min(len(order) // _BATCH_ROWS, _MOST_BATCHES) or 1
+        for indices in np.array_split(order, n_batches):
+            batch = lesson.subset(indices) if n_batches > 1 else lesson
+            found, n_rows = self._assess(batch, prototypes, state), _count_rows(batch)
+            state.n_rows += n_rows
+            state.spreads = state.spreads + (found.spreads - state.spreads) * n_rows / state.n_rows
+            caution = min(len(indices) / _BATCH_ROWS, 1) / (1 + state.n_steps / _SETTLING_STEPS)
+            prototypes = self._step(prototypes, state, found, self.learning_rate * caution**0.5)
+        return prototypes.points
+
+    def _assess(self, lesson: Lesson, prototypes: Prototypes, state: State) -> Assessment:
+        return assess(lesson, prototypes, state.components(), state.origin, self.steepness)
+
+    def _penalty(self, points: Doubles, state: State) -> float:
+        squares = np.square(_travel(points, state)).sum()
+        squares += _METRIC_STIFFNESS * np.square(state.tilt).sum()
+        return float(self.alpha / state.n_rows * squares / 2)
+
+    def _step(
+        self, prototypes: Prototypes, state: State, found: Assessment, rate: float
+    ) -> Prototypes:
+        state.n_steps += 1
+        stiffness = self.alpha / state.n_rows
+        slope = found.by_points * state.spreads + stiffness * _travel(prototypes.points, state)
+        step, state.point_moments = _adam(slope, 1, state.point_moments, state.n_steps)
+        points = prototypes.points - rate * step * state.spreads
+        if self.relevance:
+            slope = found.by_components * state.scales / np.sqrt(state.tilt.size / len(state.tilt))
+            slope += _METRIC_STIFFNESS * stiffness * state.tilt
+            step, state.tilt_moments = _adam(slope, None, state.tilt_moments, state.n_steps)
+            state.tilt = state.tilt - rate * step
+        return Prototypes(points, prototypes.owners)
+
+    def _describe_metric(self, components: Doubles, dtype: Any) -> dict[str, Any]:
+        """The metric with a trace of 1, and with the most relevant direction of a matrix first."""
+        if not self.relevance:
+            return {"relevance_": None, "components_": None}
+        components = components / np.sqrt(np.square(components).sum())
+        if components.ndim == 1:
+            components, relevance = np.abs(components), components**2
+        else:
+            # Rotating keeps the digits of small columns, which rebuilding from the SVD would lose.
+            components = np.linalg.svd(components)[0].T @ components
+            relevance = components.T @ components
+        return {"relevance_": relevance.astype(dtype), "components_": components.astype(dtype)}
+
+
+def _count_rows(lesson: Lesson) -> float:
+    """Whole weights count as repeated rows, but scaling weights down loses no evidence."""
+    return max(lesson.total_weight, lesson.n_weighted)
+
+
+def _travel(points: Doubles, state: State) -> Doubles:
+    return (points - state.start) / np.where(state.spreads > 0, state.spreads, np.inf)
+
+
+def _adam(
+    slope: Doubles, axis: int | None, moments: list[Any], n_steps: int
+) -> tuple[Doubles, list[Any]]:
+    """The step and the new moments. One size serves all of `axis`, which keeps the direction."""
+    mean = _MOMENTUM * moments[0] + (1 - _MOMENTUM) * slope
+    square = _MEMORY * moments[1] + (1 - _MEMORY) * np.square(slope).mean(axis, keepdims=True)
+    size = np.sqrt(square / (1 - _MEMORY**n_steps)) + 1e-10
+    return mean / (1 - _MOMENTUM**n_steps) / size, [mean, square]

@@ -1,0 +1,43 @@
+"""The labelled rows that prototypes learn from."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine.rows import as_rows, survey
+from protoclust._engine.threads import make_team
+from protoclust._engine.validation import FloatArray, Weights
+from protoclust.lvq.labels import Codes
+
+Doubles: TypeAlias = NDArray[np.float64]
+
+
+class Prototypes(NamedTuple):
+    """Points in float64, and the index of each one's class."""
+
+    points: Doubles
+    owners: Codes
+
+
+class Lesson:
+    """Finite rows, with the index of each one's class."""
+
+    def __init__(self, X: FloatArray, codes: Codes, weights: Weights, n_jobs: int | None) -> None:
+        if len(codes) != len(X):
+            raise ValueError(f"X has {len(X)} rows, but y has {len(codes)} labels.")
+        self.X, self.codes, self.weights, self.n_jobs = X, codes, weights, n_jobs
+        self.rows = as_rows(X, weights)
+        found = survey(self.rows, make_team(n_jobs, 4 * X.size))
+        self.total_weight, self.n_weighted = found["total_weight"], found["n_weighted"]
+
+    def members(self, code: int) -> NDArray[np.intp]:
+        """The rows of one class that have any weight."""
+        members = np.flatnonzero(self.codes == code)
+        return members if self.weights is None else members[self.weights[members] > 0]
+
+    def subset(self, indices: NDArray[np.intp]) -> Lesson:
+        weights = None if self.weights is None else self.weights[indices]
+        return Lesson(self.X[indices], self.codes[indices], weights, self.n_jobs)

@@ -1,0 +1,97 @@
+"""Where prototypes start."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine.parameters import check_integer
+from protoclust._engine.rows import check_magnitude
+from protoclust._engine.validation import FloatArray, check_matrix
+from protoclust.kmeans import KMeans
+from protoclust.lvq.labels import check_labels, encode
+from protoclust.lvq.lesson import Lesson, Prototypes
+
+_SAMPLE_BYTES = 32 * 2**20
+_SAMPLE_ROWS = 2**16
+
+
+def check_counts(per_class: Any, classes: NDArray[Any]) -> list[int]:
+    """How many prototypes each class is to have."""
+    if isinstance(per_class, Mapping):
+        if missing := [label for label in classes.tolist() if label not in per_class]:
+            raise ValueError(f"prototypes_per_class has no count for the classes {missing}.")
+        per_class = [per_class[label] for label in classes.tolist()]
+    elif np.ndim(per_class) == 0:
+        per_class = [per_class] * len(classes)
+    if len(per_class) != len(classes):
+        raise ValueError(
+            f"prototypes_per_class has {len(per_class)} counts for {len(classes)} classes."
+        )
+    return [check_integer("prototypes_per_class", count, 1) for count in per_class]
+
+
+def check_prototypes(name: str, points: Any, labels: Any, n_features: int) -> FloatArray:
+    """Return `points`, which must be finite, as wide as the rows and as many as the labels."""
+    checked: FloatArray = check_matrix(points, name, accept_sparse=False)
+    if np.ndim(labels) != 1 or checked.shape != (len(labels), n_features):
+        raise ValueError(
+            f"{name} has the shape {checked.shape}, but its labels have {np.shape(labels)} "
+            f"and X has {n_features} features."
+        )
+    if not np.isfinite(checked).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return checked
+
+
+def given(name: str, points: Any, labels: Any, classes: NDArray[Any], width: int) -> Prototypes:
+    """The caller's prototypes, checked and copied."""
+    labels = check_labels(labels, "prototype_labels")
+    points = check_prototypes(name, points, labels, width).astype(np.float64)
+    check_magnitude(name, np.abs(points).max(), width, 1)
+    return Prototypes(points, encode(labels, classes))
+
+
+def complete(
+    present: Prototypes, counts: list[int], lesson: Lesson, init: str, metric: str, seed: int
+) -> Prototypes:
+    """Append prototypes until each class has its count, or one for each of its distinct rows."""
+    points, owners = [present.points], [present.owners]
+    lacking = counts - np.bincount(present.owners, minlength=len(counts))
+    for code in np.flatnonzero(lacking > 0).tolist():
+        members = lesson.members(code)
+        if len(members):
+            points.append(_place(lesson, members, int(lacking[code]), init, metric, seed))
+            owners.append(np.full(len(points[-1]), code, np.int32))
+    return Prototypes(np.concatenate(points), np.concatenate(owners))
+
+
+def _place(
+    lesson: Lesson, members: NDArray[np.intp], count: int, init: str, metric: str, seed: int
+) -> NDArray[Any]:
+    X, generator = lesson.X, np.random.default_rng([seed, members[0]])
+    weights = None if lesson.weights is None else lesson.weights[members]
+    size = max(min(_SAMPLE_BYTES // X[0].nbytes, _SAMPLE_ROWS), 8 * count)
+    if len(members) > size:  # Drawn by weight, the sample needs no weights of its own.
+        chances = None if weights is None else weights / weights.sum()
+        members, weights = generator.choice(members, size, p=chances), None
+    # Sorting exponential waiting times draws by weight, without replacement.
+    waits = np.log(generator.standard_exponential(len(members)))
+    order = np.argsort(waits if weights is None else waits - np.log(weights))
+    distinct = _first_distinct(X, members[order], count + 1)
+    if init == "random" or len(distinct) <= count:
+        return X[distinct[:count]]
+    kmeans = KMeans(count, metric=metric, n_jobs=lesson.n_jobs, random_state=seed)
+    return kmeans.fit(X[members], sample_weight=weights).cluster_centers_
+
+
+def _first_distinct(X: FloatArray, candidates: NDArray[np.intp], count: int) -> list[int]:
+    found: dict[bytes, int] = {}
+    for row in candidates:
+        found.setdefault((X[row] + 0).tobytes(), row)  # Adding 0 turns -0 into 0.
+        if len(found) == count:
+            break
+    return list(found.values())

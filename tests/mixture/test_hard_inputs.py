@@ -4,11 +4,13 @@ import os
 import signal
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from threadpoolctl import threadpool_info
 
 from protoclust import GaussianMixture
 from tests.mixture.reference import FORMS, as_matrices, problem
@@ -103,6 +105,21 @@ def test_no_array_of_rows_by_components():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6e6
+
+
+def test_fits_on_several_threads_leave_blas_as_it_was():
+    X, start = problem("full", 500, 40, 2)
+    before = threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        bounds = set(pool.map(lambda _: GaussianMixture(**start).fit(X).lower_bound_, range(8)))
+    assert (len(bounds), threadpool_info()) == (1, before)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_weights_of_any_scale(scale):
+    X, start = problem("full", 200, 2, 2)
+    model = GaussianMixture(**start)
+    assert_allclose(model.fit(X, sample_weight=scale).covariances_, model.fit(X).covariances_)
 
 
 def test_ctrl_c_stops_a_fit(many_threads):

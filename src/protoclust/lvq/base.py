@@ -15,6 +15,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 
+from protoclust._engine.blas import serial_blas
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_number, draw_seed
 from protoclust._engine.validation import (
     FloatArray,
@@ -120,7 +121,9 @@ class PrototypeClassifier(
         weights = check_weights(sample_weight, len(matrix))
         lesson = Lesson(matrix, encode(labels, classes), weights, self.n_jobs)
         start = self._start(lesson, classes, seed, resumes)
-        fitted = train(lesson, start, seed, partial, vars(self).get("_state") if resumes else None)
+        state = vars(self).get("_state") if resumes else None
+        with serial_blas(matrix.shape[1]):
+            fitted = train(lesson, start, seed, partial, state)
         with np.errstate(over="ignore"):
             fitted["prototypes_"] = fitted["prototypes_"].astype(matrix.dtype)
         if not np.isfinite(fitted["prototypes_"]).all():
@@ -223,5 +226,6 @@ def _margins(distances: FloatArray) -> FloatArray:
     rivals = np.tile(least, (len(distances), 1))
     rivals[winners, columns] = others.min(axis=0)
     with np.errstate(invalid="ignore"):
-        margins = (rivals - distances) / (rivals + distances)
-    return np.where(np.isnan(margins), np.sign(rivals - distances), margins)
+        margins: FloatArray = (rivals - distances) / (rivals + distances)
+    np.copyto(margins, np.sign(rivals - distances), where=np.isnan(margins))
+    return margins

@@ -25,6 +25,7 @@ _SETTLING_STEPS = 100  # after which the rate of partial fits falls as 1 / sqrt(
 class State:
     """What training carries from step to step. Its arrays are replaced, never written to."""
 
+    relevance: str | None
     start: Doubles  # the prototypes that the penalty pulls towards
     origin: Doubles
     spreads: Doubles  # by feature: the unit of the prototypes' steps
@@ -60,9 +61,10 @@ class Descent:
         """The attributes after a fit, or after a partial one that carries on from `saved`."""
         width = lesson.X.shape[1]
         plain = np.eye(width) if self.relevance == "matrix" else np.ones(width)
-        if saved and (saved["start"].shape, saved["tilt"].shape) == (
-            start.points.shape,
-            plain.shape,
+        if (
+            saved
+            and saved["relevance"] == self.relevance
+            and len(saved["start"]) == len(start.points)
         ):
             state, error = State(**saved), 1.0
         else:
@@ -94,7 +96,10 @@ class Descent:
             if assess(lesson, start, standard, origin, self.steepness).cost < found.cost - 1e-9:
                 scales = standard
         tilt = np.zeros_like(plain)
-        return State(start.points, origin, found.spreads, scales, tilt, [0, 0], [0, 0]), found.error
+        state = State(
+            self.relevance, start.points, origin, found.spreads, scales, tilt, [0, 0], [0, 0]
+        )
+        return state, found.error
 
     def _run(
         self, lesson: Lesson, prototypes: Prototypes, state: State, first_error: float
@@ -117,16 +122,12 @@ class Descent:
 
     def _resume(self, lesson: Lesson, prototypes: Prototypes, state: State, seed: int) -> Doubles:
         """A step for each of a few random parts of the rows."""
-        order = np.random.default_rng([seed, state.n_steps]).permutation(len(lesson.X))
-        if lesson.weights is not None:
-            order = order[lesson.weights[order] > 0]
-        n_batches = min(len(order) // _BATCH_ROWS, _MOST_BATCHES) or 1
-        for indices in np.array_split(order, n_batches):
-            batch = lesson.subset(indices) if n_batches > 1 else lesson
+        n_batches = min(int(lesson.n_weighted) // _BATCH_ROWS, _MOST_BATCHES)
+        for batch in lesson.split(n_batches, np.random.default_rng([seed, state.n_steps])):
             found, n_rows = self._assess(batch, prototypes, state), _count_rows(batch)
             state.n_rows += n_rows
             state.spreads = state.spreads + (found.spreads - state.spreads) * n_rows / state.n_rows
-            caution = min(len(indices) / _BATCH_ROWS, 1) / (1 + state.n_steps / _SETTLING_STEPS)
+            caution = min(batch.n_weighted / _BATCH_ROWS, 1) / (1 + state.n_steps / _SETTLING_STEPS)
             prototypes = self._step(prototypes, state, found, self.learning_rate * caution**0.5)
         return prototypes.points
 
@@ -161,8 +162,8 @@ class Descent:
         if components.ndim == 1:
             components, relevance = np.abs(components), components**2
         else:
-            # Rotating keeps the digits of small columns, which rebuilding from the SVD would lose.
-            components = np.linalg.svd(components)[0].T @ components
+            # Rotating keeps the digits of small columns, which a root of the matrix would lose.
+            components = np.linalg.eigh(components @ components.T)[1].T[::-1] @ components
             relevance = components.T @ components
         return {"relevance_": relevance.astype(dtype), "components_": components.astype(dtype)}
 

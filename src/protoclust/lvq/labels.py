@@ -37,7 +37,7 @@ def find_classes(*arrays: NDArray[Any]) -> NDArray[Any]:
     if any(isinstance(label, complex) or label is None for label in found):
         raise ValueError("Unknown label type: a label is None or complex.")
     for label in found:
-        if isinstance(label, float) and not label.is_integer():
+        if isinstance(label, (float, np.floating)) and not label.is_integer():
             problem = "continuous" if np.isfinite(label) else "NaN or infinity"
             raise ValueError(f"Unknown label type: {problem}. A label is {label}.")
     return np.fromiter(found, np.result_type(*arrays), len(found))

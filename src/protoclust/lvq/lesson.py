@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +39,13 @@ class Lesson:
         members = np.flatnonzero(self.codes == code)
         return members if self.weights is None else members[self.weights[members] > 0]
 
-    def subset(self, indices: NDArray[np.intp]) -> Lesson:
-        weights = None if self.weights is None else self.weights[indices]
-        return Lesson(self.X[indices], self.codes[indices], weights, self.n_jobs)
+    def split(self, count: int, generator: np.random.Generator) -> Iterator[Lesson]:
+        """Deal the rows at random into `count` parts, at most 256. Fewer than 2 copies nothing."""
+        if count < 2:
+            yield self
+            return
+        parts = generator.integers(count, size=len(self.X), dtype=np.uint8)
+        for part in range(count):
+            rows = np.flatnonzero(parts == part)
+            weights = None if self.weights is None else self.weights[rows]
+            yield Lesson(self.X[rows], self.codes[rows], weights, self.n_jobs)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
+from protoclust._engine.blas import serial_blas
 from protoclust._engine.parameters import (
     RandomStateLike,
     check_choice,
@@ -170,7 +171,7 @@ class GaussianMixture(MixtureModel):
             estimates, bound = iter([self._last_estimate(k, matrix.shape[1])]), self.lower_bound_
         else:
             estimates, bound = self._starts(em, matrix, weights, k, n_init), -math.inf
-        with np.errstate(over="ignore", under="ignore", invalid="ignore"):  # Results are checked.
+        with serial_blas(matrix.shape[1]), np.errstate(all="ignore"):  # Results are checked.
             runs = (em.converge(start, bound, max_iter, tol, verbose) for start in estimates)
             best = max(runs, key=lambda run: run.lower_bound)
             attributes = _attributes(best, matrix.dtype)

@@ -88,8 +88,8 @@ cdef class DensePairs(Pairs):
 
     cdef bint attempt(self, Slate* slate, Term term, Stretch left, Stretch right) noexcept nogil:
         if self.single:
-            return measure_dense(self, slate, term, <float*> slate.distances, left, right)
-        return measure_dense(self, slate, term, <double*> slate.distances, left, right)
+            return measure_dense(self, slate, term, <float*> slate.sums, left, right)
+        return measure_dense(self, slate, term, <double*> slate.sums, left, right)
 
 
 cdef bint measure_dense(
@@ -99,9 +99,12 @@ cdef bint measure_dense(
     cdef Staged* staged = pairs.staged + 2 * slate.worker
     cdef bint shifted = term == PRODUCT_TERM or pairs.formula.angular
     cdef Route route = pairs.products if term == PRODUCT_TERM else pairs.differences
-    cdef Py_ssize_t chunk, strip, member, n_chunks = ceil_div(pairs.left.n_features, CHUNK_FEATURES)
+    cdef Py_ssize_t chunk, strip, first, member, n_repairs
+    cdef Py_ssize_t n_chunks = ceil_div(pairs.left.n_features, CHUNK_FEATURES)
+    cdef bint reuses_sums = n_chunks == 1 and slate.distances != slate.sums
     cdef Py_ssize_t allowance = 32 * PAIRS_PER_REPAIR
     cdef Stretch features
+    cdef real* sums
     cdef const real* factors = NULL
     for chunk in range(n_chunks):
         if chunk and pairs.team.should_stop(slate.worker):
@@ -113,13 +116,16 @@ cdef bint measure_dense(
         stage_side(pairs, staged, 0, left, features, shifted, <real*> slate.sizes[0])
         stage_side(pairs, staged + 1, 1, right, features, shifted, <real*> slate.sizes[1])
         for strip in range(ceil_div(left.count, TILE_ROWS)):
-            sum_strip(pairs, staged, term, factors, block, strip * TILE_ROWS, features)
+            first = strip * TILE_ROWS
+            sums = block + (0 if reuses_sums else first * pairs.stride)
+            sum_strip(pairs, slate, term, factors, sums, first, features)
             if chunk < n_chunks - 1:
                 continue
-            for member in range(strip * TILE_ROWS, min((strip + 1) * TILE_ROWS, left.count)):
-                allowance += right.count + PAIRS_PER_REPAIR * (1 - finish_row(
-                    pairs, slate, route, block + member * pairs.stride, left, member, right
-                ))
+            for member in range(min(TILE_ROWS, left.count - first)):
+                n_repairs = finish_row(
+                    pairs, slate, route, sums + member * pairs.stride, left, first + member, right
+                )
+                allowance += right.count + PAIRS_PER_REPAIR * (1 - n_repairs)
                 if allowance < 0 and term == PRODUCT_TERM:
                     return False
     return True
@@ -193,36 +199,38 @@ cdef inline void copy_stored(
 
 
 cdef void sum_strip(
-    DensePairs pairs, const Staged* staged, Term term, const real* factors, real* block,
+    DensePairs pairs, const Slate* slate, Term term, const real* factors, real* strip,
     Py_ssize_t first, Stretch features,
 ) noexcept nogil:
-    """Add the terms of TILE_ROWS left rows to the block. Each branch compiles to its own tile."""
+    """Add the terms of TILE_ROWS left rows to `strip`. Each branch compiles to its own tile."""
     cdef const real* none = NULL
     if term == PRODUCT_TERM:
-        tile_strip(pairs, staged, PRODUCT_TERM, none, block, first, features)
+        tile_strip(pairs, slate, PRODUCT_TERM, none, strip, first, features)
     elif term == SQUARE_TERM and not factors:
-        tile_strip(pairs, staged, SQUARE_TERM, none, block, first, features)
+        tile_strip(pairs, slate, SQUARE_TERM, none, strip, first, features)
     elif term == SQUARE_TERM:
-        tile_strip(pairs, staged, SQUARE_TERM, factors, block, first, features)
+        tile_strip(pairs, slate, SQUARE_TERM, factors, strip, first, features)
     elif term == ABSOLUTE_TERM and not factors:
-        tile_strip(pairs, staged, ABSOLUTE_TERM, none, block, first, features)
+        tile_strip(pairs, slate, ABSOLUTE_TERM, none, strip, first, features)
     elif term == ABSOLUTE_TERM:
-        tile_strip(pairs, staged, ABSOLUTE_TERM, factors, block, first, features)
+        tile_strip(pairs, slate, ABSOLUTE_TERM, factors, strip, first, features)
     elif term == LARGEST_TERM:
-        tile_strip(pairs, staged, LARGEST_TERM, factors, block, first, features)
+        tile_strip(pairs, slate, LARGEST_TERM, factors, strip, first, features)
     elif term == MISMATCH_TERM:
-        tile_strip(pairs, staged, MISMATCH_TERM, factors, block, first, features)
+        tile_strip(pairs, slate, MISMATCH_TERM, factors, strip, first, features)
     elif term == WHOLE_POWER_TERM:
-        tile_strip(pairs, staged, WHOLE_POWER_TERM, factors, block, first, features)
+        tile_strip(pairs, slate, WHOLE_POWER_TERM, factors, strip, first, features)
     else:
-        tile_strip(pairs, staged, REAL_POWER_TERM, factors, block, first, features)
+        tile_strip(pairs, slate, REAL_POWER_TERM, factors, strip, first, features)
 
 
 cdef inline void tile_strip(
-    DensePairs pairs, const Staged* staged, Term term, const real* factors, real* block,
+    DensePairs pairs, const Slate* slate, Term term, const real* factors, real* strip,
     Py_ssize_t first, Stretch features,
 ) noexcept nogil:
-    cdef Py_ssize_t panel, index, lanes = lanes_of(block), stride = pairs.stride
+    cdef Py_ssize_t panel, index, lanes = lanes_of(strip), stride = pairs.stride
+    cdef const Staged* staged = pairs.staged + 2 * slate.worker
+    cdef const real* distances = <const real*> slate.distances + first * slate.stride
     cdef const real* points[TILE_ROWS]
     cdef Vec[real] sums[2 * TILE_ROWS]
     cdef real* target
@@ -231,13 +239,14 @@ cdef inline void tile_strip(
     for panel in range(ceil_div(staged[1].rows.count, 2 * lanes)):
         for index in range(2 * TILE_ROWS):
             sums[index] = splat(<real> 0)
+            prefetch(distances + index // 2 * slate.stride + (2 * panel + index % 2) * lanes)
         term_tile(
             term, pairs.formula.exponent, factors, &sums[0],
             <const real*> staged[1].values + panel * 2 * lanes * features.count, 2,
             &points[0], TILE_ROWS, 1, features.count,
         )
         for index in range(2 * TILE_ROWS):
-            target = block + (first + index // 2) * stride + (2 * panel + index % 2) * lanes
+            target = strip + index // 2 * stride + (2 * panel + index % 2) * lanes
             if features.first == 0:
                 store(target, sums[index])
             elif term == LARGEST_TERM:

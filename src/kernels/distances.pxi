@@ -13,6 +13,7 @@ cdef class MatrixWriter:
     cdef Pairs pairs
     cdef void* matrix
     cdef bint single, transposed, symmetric, overflowed
+    cdef bint in_place  # whether the distances can go straight to the matrix
     cdef Py_ssize_t n_left_blocks, n_right_blocks
     cdef Blocks blocks
 
@@ -31,6 +32,7 @@ cdef class MatrixWriter:
         self.single, self.transposed = is_single(matrix), transposed
         if self.pairs.single and not self.single:
             raise ValueError("Expected a float32 matrix.")
+        self.in_place = self.single == self.pairs.single and not (transposed or self.symmetric)
         with nogil:
             self.pairs.team.run(<Task> self.write_blocks, <void*> self, self.blocks.count)
         return not (self.overflowed or self.pairs.overflowed)
@@ -48,8 +50,15 @@ cdef class MatrixWriter:
                 continue
             left = block_of(self.pairs.left.n_rows, down)
             right = block_of(self.pairs.right.n_rows, across)
+            if self.in_place:
+                slate.stride = self.pairs.right.n_rows
+                slate.distances = <char*> self.matrix + (
+                    (left.first * slate.stride + right.first) * (4 if self.single else 8)
+                )
             self.pairs.measure(slate, left, right)
-            if self.pairs.single:
+            if self.in_place:
+                slate.distances, slate.stride = slate.sums, self.pairs.stride
+            elif self.pairs.single:
                 write_block(self, <float*> self.matrix, <float*> slate.distances, left, right)
             elif self.single:
                 write_block(self, <float*> self.matrix, <double*> slate.distances, left, right)

@@ -6,7 +6,12 @@
 
 cdef struct Claim:  # A column, and the slack of a path to it
     int64_t slack
-    Py_ssize_t column
+    int32_t column
+    int32_t turn  # Equal slacks go first come, first served, which finds short paths first.
+
+
+cdef inline bint precedes(Claim a, Claim b) noexcept nogil:
+    return a.slack < b.slack or (a.slack == b.slack and a.turn < b.turn)
 
 
 cdef struct MatchColumn:
@@ -21,7 +26,7 @@ cdef class Matching(Owner):
 
     cdef Team team
     cdef tuple sources
-    cdef Py_ssize_t n_rows, n_columns, n_claims, n_settled
+    cdef Py_ssize_t n_rows, n_columns, n_claims, n_turns, n_settled
     cdef const int64_t* starts
     cdef const int64_t* indices
     cdef const int64_t* counts
@@ -78,7 +83,7 @@ cdef class Matching(Owner):
             self.prices[root] = max(
                 self.prices[root], self.counts[cell] - self.columns[self.indices[cell]].price
             )
-        self.n_claims, self.n_settled, self.best = 0, 0, INT64_MAX
+        self.n_claims, self.n_turns, self.n_settled, self.best = 0, 0, 0, INT64_MAX
         self.extend(root, root, 0)
         while self.n_claims and self.heap[0].slack < self.best:
             claim = self.pop()
@@ -103,7 +108,7 @@ cdef class Matching(Owner):
                 self.best, self.end_row, self.end_column = slack, row, self.indices[cell]
             elif column.search != root + 1 or slack < column.slack:
                 column.search, column.slack, column.parent = root + 1, slack, row
-                self.push(Claim(slack, self.indices[cell]))
+                self.push(Claim(slack, self.indices[cell], self.n_turns))
 
     cdef void reprice(self, Py_ssize_t root) noexcept nogil:
         cdef Py_ssize_t index
@@ -127,7 +132,8 @@ cdef class Matching(Owner):
     cdef inline void push(self, Claim claim) noexcept nogil:
         cdef Py_ssize_t place = self.n_claims
         self.n_claims += 1
-        while place and claim.slack < self.heap[(place - 1) // 2].slack:
+        self.n_turns += 1
+        while place and precedes(claim, self.heap[(place - 1) // 2]):
             self.heap[place] = self.heap[(place - 1) // 2]
             place = (place - 1) // 2
         self.heap[place] = claim
@@ -137,8 +143,8 @@ cdef class Matching(Owner):
         cdef Claim least = self.heap[0], last = self.heap[self.n_claims]
         cdef Py_ssize_t place = 0, child = 1
         while child < self.n_claims:
-            child += self.heap[child + 1].slack < self.heap[child].slack
-            if last.slack <= self.heap[child].slack:
+            child += precedes(self.heap[child + 1], self.heap[child])
+            if not precedes(self.heap[child], last):
                 break
             self.heap[place] = self.heap[child]
             place, child = child, 2 * child + 1

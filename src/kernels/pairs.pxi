@@ -22,7 +22,9 @@ cdef struct Route:  # How sums become totals. A pair's size is the sum of its tw
 
 
 cdef struct Slate:  # What one worker has in hand
-    void* distances  # the block, with rows `stride` apart
+    void* sums  # a block of them, with rows the pairs' `stride` apart
+    void* distances  # which overwrite the sums, unless the caller points this elsewhere
+    Py_ssize_t stride  # of the distances
     void* sizes[2]  # of the block's left and right rows
     Couple couple
     Py_ssize_t worker
@@ -79,7 +81,8 @@ cdef class Pairs(Owner):
         cdef Py_ssize_t side, height = round_up(min(self.left.n_rows, BLOCK_ROWS), TILE_ROWS)
         cdef Py_ssize_t width = self.left.n_terms + self.right.n_terms
         width = min(width, self.left.n_features)
-        slate.distances = self.take(height * self.stride, sizeof(double))
+        slate.sums = self.take(height * self.stride, sizeof(double))
+        slate.distances, slate.stride = slate.sums, self.stride
         for side in range(2):
             slate.sizes[side] = self.take(BLOCK_ROWS, sizeof(double))
         slate.couple.left = <double*> self.take(width, sizeof(double))
@@ -209,9 +212,9 @@ cdef class Pairs(Owner):
         if row != other_row or self.left is not self.right:
             distance = self.distance(slate, row, other_row)
         if self.single:
-            (<float*> slate.distances)[member * self.stride + other] = distance
+            (<float*> slate.distances)[member * slate.stride + other] = distance
         else:
-            (<double*> slate.distances)[member * self.stride + other] = distance
+            (<double*> slate.distances)[member * slate.stride + other] = distance
 
     @cython.final
     cdef Route route(self, double keep, double gain, double ratio) noexcept nogil:
@@ -224,11 +227,12 @@ cdef class Pairs(Owner):
 
 
 cdef Py_ssize_t finish_row(
-    Pairs pairs, Slate* slate, Route route, real* sums, Stretch left, Py_ssize_t member,
+    Pairs pairs, Slate* slate, Route route, const real* sums, Stretch left, Py_ssize_t member,
     Stretch right,
 ) noexcept nogil:
     """Turn one left row's sums into distances, and return how many needed the formula."""
-    cdef Py_ssize_t part, other, n_repairs = 0, lanes = lanes_of(sums)
+    cdef Py_ssize_t part, count, n_repairs = 0, lanes = lanes_of(sums)
+    cdef real* distances = <real*> slate.distances + member * slate.stride
     cdef const real* right_sizes = <const real*> slate.sizes[1]
     cdef Vec[real] sizes, totals, size = splat(<real> (<real*> slate.sizes[0])[member])
     cdef Vec[real] keep = splat(<real> route.keep), gain = splat(<real> route.gain)
@@ -240,17 +244,14 @@ cdef Py_ssize_t finish_row(
         sizes = size + load(right_sizes + part * lanes)
         totals = multiply_add(gain, load(sums + part * lanes), keep * sizes)
         doubts = below(multiply_add(ratio, sizes, floor), totals) & below(totals, ceiling)
-        doubts ^= (1u << lanes) - 1
-        store(sums + part * lanes, distances_of(totals, formula))
+        count = min(lanes, right.count - part * lanes)
+        doubts = ~doubts & ((1u << count) - 1)
+        store_first(distances + part * lanes, distances_of(totals, formula), count)
         while doubts:
-            other = part * lanes + lowest_bit(doubts)
-            if other >= right.count:
-                break
             n_repairs += 1
-            if n_repairs % 16 or not pairs.team.should_stop(slate.worker):
-                pairs.repair(slate, left, member, right, other)
-            else:
+            if n_repairs % 16 == 0 and pairs.team.should_stop(slate.worker):
                 return n_repairs
+            pairs.repair(slate, left, member, right, part * lanes + lowest_bit(doubts))
             doubts &= doubts - 1
     return n_repairs
 

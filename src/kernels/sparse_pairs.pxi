@@ -38,7 +38,7 @@ cdef class OverlapPairs(Pairs):
         """Write each pair's corrections to the block."""
 
     cdef void measure(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
-        cdef double* block = <double*> slate.distances
+        cdef double* block = <double*> slate.sums
         cdef Py_ssize_t member
         self.list_sizes(0, left, <double*> slate.sizes[0])
         self.list_sizes(1, right, <double*> slate.sizes[1])
@@ -61,26 +61,31 @@ cdef class SparseDensePairs(OverlapPairs):
     """The right rows are packed into panels once, so that a column's values lie together."""
 
     cdef double* panels
+    cdef Py_ssize_t width  # of a panel. If it is narrow, the spare lanes see later columns.
 
     cdef int prepare(self) except -1:
         cdef Py_ssize_t n_panels = ceil_div(self.right.n_rows, WIDE_PANEL)
         if self.right.sparse:
             raise ValueError("Expected dense right rows.")
         OverlapPairs.prepare(self)
-        self.panels = <double*> self.take(n_panels * WIDE_PANEL * self.right.n_features, 8)
+        self.width = min(WIDE_PANEL, self.right.n_rows)
+        self.panels = <double*> self.take(
+            n_panels * self.width * self.right.n_features + WIDE_PANEL, sizeof(double)
+        )
         with nogil:
             return self.team.run(<Task> self.pack, <void*> self, n_panels)
 
     cdef void pack(self, Py_ssize_t panel, Py_ssize_t worker) noexcept nogil:
-        cdef Py_ssize_t feature, lane, first = panel * WIDE_PANEL, width = self.right.n_features
+        cdef Py_ssize_t feature, lane, first = panel * WIDE_PANEL
         cdef Py_ssize_t count = min(WIDE_PANEL, self.right.n_rows - first)
+        cdef Py_ssize_t n_features = self.right.n_features
         cdef double scales[WIDE_PANEL]
         for lane in range(count):
             scales[lane] = self.scale_of(1, first + lane)
-        for feature in range(width):
+        for feature in range(n_features):
             for lane in range(count):
-                self.panels[first * width + feature * WIDE_PANEL + lane] = (
-                    self.right.value((first + lane) * width + feature) * scales[lane]
+                self.panels[first * n_features + feature * self.width + lane] = (
+                    self.right.value((first + lane) * n_features + feature) * scales[lane]
                 )
 
     cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
@@ -92,22 +97,25 @@ cdef class SparseDensePairs(OverlapPairs):
             for member in range(left.count):
                 self.sum_row(
                     left.first + member, self.panels + (right.first + first) * self.left.n_features,
-                    <double*> slate.distances + member * self.stride + first,
+                    <double*> slate.sums + member * self.stride + first,
                 )
 
     cdef void sum_row(self, Py_ssize_t row, const double* panel, double* sums) noexcept nogil:
         cdef const int64_t* starts = (<SparseRows> self.left).starts
         cdef const int32_t* columns = (<SparseRows> self.left).columns
-        cdef Py_ssize_t entry, half, column
+        cdef Py_ssize_t entry, half, column, last = self.left.n_values - 1
+        cdef const double* upcoming
         cdef double scale = self.scale_of(0, row)
         cdef Doubles totals[2]
         totals[0] = totals[1] = splat(0.0)
         for entry in range(starts[row], starts[row + 1]):
             column = columns[entry]
+            upcoming = panel + columns[min(entry + 24, last)] * self.width
             for half in range(2):
+                prefetch(upcoming + half * DOUBLE_LANES)
                 totals[half] = totals[half] + overlap(
                     self.term, self.formula.exponent, self.left.value(entry) * scale,
-                    load(panel + column * WIDE_PANEL + half * DOUBLE_LANES), self.factor(column),
+                    load(panel + column * self.width + half * DOUBLE_LANES), self.factor(column),
                 )
         store(sums, totals[0])
         store(sums + DOUBLE_LANES, totals[1])
@@ -200,7 +208,7 @@ cdef class SparsePairs(OverlapPairs):
             if self.team.should_stop(slate.worker):
                 return
             row = self.row_at(left.first + member)
-            scale, sums = self.scale_of(0, row), <double*> slate.distances + member * self.stride
+            scale, sums = self.scale_of(0, row), <double*> slate.sums + member * self.stride
             memset(sums, 0, right.count * sizeof(double))
             for entry in range(starts[row], starts[row + 1]):
                 self.scatter(index, columns[entry], self.left.value(entry) * scale, sums)

@@ -187,6 +187,18 @@ template <class T> PRIMITIVE Vec<T> load_first(const T* source, std::ptrdiff_t c
 #endif
 }
 
+// Stores the first `count` lanes, at most all of them. Writes no further.
+template <class T> PRIMITIVE void store_first(T* target, Vec<T> a, std::ptrdiff_t count) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(target, (1u << count) - 1, a.lanes);
+    else _mm512_mask_storeu_pd(target, (1u << count) - 1, a.lanes);
+#else
+    if (count == a.size) return store(target, a);
+    for (int i = 0; i < a.size; i++)
+        if (i < count) target[i] = a.lanes[i];
+#endif
+}
+
 // DOUBLE_LANES values of either type, as doubles.
 PRIMITIVE Vec<double> load_wide(const double* source) { return load(source); }
 PRIMITIVE Vec<double> load_wide(const float* source) {

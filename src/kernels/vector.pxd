@@ -37,6 +37,7 @@ cdef extern from "kernels/vector.hpp" namespace "simd" nogil:
     Vec[double] load_first_wide(const double* source, Py_ssize_t count)
     Vec[float] look_up(const float* table, const int32_t* indices, Py_ssize_t count)
     void store[T](T* target, Vec[T] a)
+    void store_first[T](T* target, Vec[T] a, Py_ssize_t count)
     void store_wide[T](T* target, Vec[double] a)
     void prefetch(const void* address)
 

@@ -6,7 +6,7 @@
 # sums. The band's rows get a summary from each span, and take those in order.
 
 cdef enum:
-    MOST_SPANS = 512
+    MOST_SPANS = 256
 
 
 cdef struct Summary:  # What a span adds up to for each row of the band

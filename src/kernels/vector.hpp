@@ -10,7 +10,13 @@
 #include <utility>
 
 #if defined(__x86_64__)
+#pragma GCC diagnostic push
+#if !defined(__clang__)  // GCC 12 warns of the lanes that its own intrinsics leave undefined.
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -207,7 +213,7 @@ PRIMITIVE Vec<double> load_wide(const float* source) {
 #elif defined(__AVX2__)
     return {_mm256_cvtps_pd(_mm_loadu_ps(source))};
 #else
-    return {{source[0], source[1]}};
+    return {Native<double, 2>::type{source[0], source[1]}};
 #endif
 }
 
@@ -252,7 +258,8 @@ PRIMITIVE Vec<float> narrow(Vec<double> low, Vec<double> high) {
 #elif defined(__AVX2__)
     return {_mm256_set_m128(_mm256_cvtpd_ps(high.lanes), _mm256_cvtpd_ps(low.lanes))};
 #else
-    return {{float(low.lanes[0]), float(low.lanes[1]), float(high.lanes[0]), float(high.lanes[1])}};
+    Native<double, 4>::type both{low.lanes[0], low.lanes[1], high.lanes[0], high.lanes[1]};
+    return {__builtin_convertvector(both, Native<float, 4>::type)};
 #endif
 }
 

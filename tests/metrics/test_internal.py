@@ -77,7 +77,7 @@ def test_any_metric(isa, options, layout):
 
 def test_spans_of_several_blocks():
     # In one dimension, sorted clusters have their sums of distances in closed form.
-    sizes = np.array([70_000, 100, 300, 61_000, 200])
+    sizes = np.array([40_000, 100, 300, 28_000, 200])
     X, labels = np.arange(sizes.sum(), dtype=float), np.repeat(np.arange(5), sizes)
     place = X - (np.cumsum(sizes) - sizes)[labels]
     rest = sizes[labels] - 1 - place

@@ -102,7 +102,7 @@ cdef class Breather(Job):
 
     cdef void park(self, Py_ssize_t centre) noexcept nogil:
         self.centres.jump(centre, self.parking)
-        self.lloyd.idle[centre] = True
+        self.lloyd.idle[centre] = self.centres.leapt[centre] = True
 
     cdef int add(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
         """Give each of the clusters with the most error a twin, a step towards one of its rows."""
@@ -123,7 +123,7 @@ cdef class Breather(Job):
             while not self.lloyd.idle[spare]:
                 spare += 1
             self.centres.move(spare, self.scratch)
-            self.lloyd.idle[spare] = False
+            self.lloyd.idle[spare], self.centres.leapt[spare] = False, True
         return 0
 
     cdef int remove(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
@@ -156,10 +156,8 @@ cdef class Breather(Job):
             best = Ranked(INFINITY if masses[centre] else 0, centre)
             for other in range(self.centres.count if masses[centre] else 0):
                 if masses[other] and other != centre:
-                    cost = masses[centre] * masses[other] / (masses[centre] + masses[other]) * exact_cost(
-                        self.centres.metric, self.centres.at(centre), 1, self.centres.at(other),
-                        self.centres.n_features,
-                    )
+                    cost = masses[centre] * masses[other] / (masses[centre] + masses[other])
+                    cost *= self.centres.cost_between(centre, other)
                     if cost < best.key:
                         best = Ranked(cost, other)
             self.partners[centre] = best
@@ -174,6 +172,7 @@ cdef class Breather(Job):
         cdef Py_ssize_t centre
         for centre in range(self.centres.count):
             self.centres.jump(centre, self.best.at(centre))
+            self.centres.leapt[centre] = self.lloyd.idle[centre] != self.best_idle[centre]
         memcpy(self.lloyd.idle, self.best_idle, self.centres.count)
         self.lloyd.assign()
         self.passes.appraise(self.lloyd.stale, self.draw_seed())

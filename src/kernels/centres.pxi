@@ -16,6 +16,7 @@ cdef class Centres(Owner):
     cdef double* norms
     cdef double* shifts  # the cost from where each was to where it has just moved
     cdef char* moved  # whether each has just changed, even by less than a shift can hold
+    cdef char* leapt  # a hint that it went to another part of the data
 
     def __init__(self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None, double hot=1):
         self.hot = hot
@@ -30,7 +31,8 @@ cdef class Centres(Owner):
         self.values = <double*> self.take(count * self.stride, sizeof(double))
         self.norms = <double*> self.take(2 * count, sizeof(double))
         self.shifts = <double*> self.take(count, sizeof(double))
-        self.moved = <char*> self.take(count, 1)
+        self.moved = <char*> self.take(count, 2)
+        self.leapt = self.moved + count
 
     def load(self, cnp.ndarray array not None):
         """Copy in an array of centres, and return self."""
@@ -105,8 +107,11 @@ cdef class Centres(Owner):
         if self.keeps_norms:
             squared_norm(self.at(centre), self.n_features, self.norms + 2 * centre)
 
+    cdef inline double cost_between(self, Py_ssize_t centre, Py_ssize_t other) noexcept nogil:
+        return exact_cost(self.metric, self.at(centre), 1, self.at(other), self.n_features)
+
     cdef void forget_moves(self) noexcept nogil:
-        memset(self.moved, 0, self.count)
+        memset(self.moved, 0, 2 * self.count)
         memset(self.shifts, 0, self.count * sizeof(double))
 
     cdef double magnitude(self) noexcept nogil:

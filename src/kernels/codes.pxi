@@ -121,11 +121,12 @@ cdef class Coder(Owner):
     ) noexcept nogil:
         cdef const float* points[TILE_ROWS]
         cdef Floats sums[2 * TILE_ROWS]
-        cdef Floats steps
+        cdef float row_steps[TILE_ROWS]
+        cdef Floats steps, biases
         cdef Py_ssize_t index, member, half, slot
         for index in range(TILE_ROWS):
             member = members[min(index, count - 1)]
-            points[index] = <const float*> digits[member]
+            points[index], row_steps[index] = <const float*> digits[member], codes[member].step
             sums[2 * index] = sums[2 * index + 1] = integer_splat(codes[member].correction)
         cdef const float* words = self.panels + panel * PANEL * self.n_words
         for slot in range(self.n_words):  # BYTES_TERM
@@ -134,11 +135,10 @@ cdef class Coder(Owner):
                 for half in range(n_vectors):
                     sums[2 * index + half] = add_byte_products(sums[2 * index + half], load(words + half * FLOAT_LANES), steps)
             words += PANEL
-        for index in range(TILE_ROWS):
-            for half in range(2):
-                slot = panel * PANEL + half * FLOAT_LANES
-                steps = load(self.steps + slot) * splat(codes[members[min(index, count - 1)]].step)
-                store(
-                    scores + index * PANEL + half * FLOAT_LANES,
-                    multiply_add(from_integers(sums[2 * index + half]), steps, load(self.biases + slot)),
-                )
+        for half in range(2):
+            slot = panel * PANEL + half * FLOAT_LANES
+            steps, biases = load(self.steps + slot), load(self.biases + slot)
+            for index in range(TILE_ROWS):
+                store(scores + index * PANEL + half * FLOAT_LANES, multiply_add(
+                    from_integers(sums[2 * index + half]), steps * splat(row_steps[index]), biases
+                ))

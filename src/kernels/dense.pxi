@@ -199,12 +199,6 @@ cdef class DenseRows(Rows):
             return stage_across(floats, factors, width, frame, offsets, panel)
         return stage_across(doubles, factors, width, frame, offsets, panel)
 
-    cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
-        """Start loading a row into the cache."""
-        cdef Py_ssize_t line, size = self.n_features * (4 if self.single else 8)
-        for line in range(ceil_div(size, CACHE_LINE)):
-            prefetch(<const char*> self.values + row * size + line * CACHE_LINE)
-
     cdef void score(
         self, Frame frame, const Batch* batch, const int32_t* members, Py_ssize_t count,
         const float* panel, const float* biases, Py_ssize_t n_centres, float* scores,

@@ -35,8 +35,8 @@ cdef class Elkan(Search):
     cdef Lists* lists  # by worker
     cdef Bounds bounds
     cdef float* uppers
-    cdef float* shifts  # by centre
-    cdef float* group_shifts
+    cdef float* steps  # by group: the largest
+    cdef char* leaps  # by group: whether a member leapt
     cdef int32_t* run_of  # by centre; entry -1 serves rows with no label yet
 
     def __init__(self, Rows rows, Centres centres, Team team, Py_ssize_t width, Coding coding=NO_CODES):
@@ -84,8 +84,8 @@ cdef class Elkan(Search):
             self.bounds.lowers = <float*> self.take(
                 round_up(n_rows, FLOAT_LANES) * self.bounds.n_groups, sizeof(float)
             )
-            self.shifts = <float*> self.take(count, sizeof(float))
-            self.group_shifts = <float*> self.take(self.bounds.n_groups, sizeof(float))
+            self.steps = <float*> self.take(self.bounds.n_groups, sizeof(float))
+            self.leaps = <char*> self.take(self.bounds.n_groups, 1)
         return 0
 
     cdef int follow_moves(self) except -1 nogil:
@@ -96,12 +96,14 @@ cdef class Elkan(Search):
             for worker in range(self.team.size):  # One that gave up on codes left rows without.
                 if not (<Tourney> self.lists[worker].tourney).coarse:
                     self.give_up_codes()
-        if self.bounded:
-            memset(self.group_shifts, 0, self.bounds.n_groups * sizeof(float))
+        if self.bounded and self.labelled:
+            self.note_moves()
+            for group in range(self.bounds.n_groups):
+                self.steps[group], self.leaps[group] = 0, False
             for centre in range(self.centres.count):
                 group = self.bounds.group_in[self.filter.slot_of[centre]]
-                self.shifts[centre] = self.filter.shift_of(centre)
-                self.group_shifts[group] = max(self.group_shifts[group], self.shifts[centre])
+                self.steps[group] = max(self.steps[group], self.outlooks[centre].step)
+                self.leaps[group] |= self.centres.leapt[centre]
         return 0
 
     cdef void give_up_codes(self) noexcept nogil:
@@ -111,15 +113,18 @@ cdef class Elkan(Search):
             (<Tourney> self.lists[worker].tourney).coarse = False
 
     cdef unsigned loosen(self, Py_ssize_t first) noexcept nogil:
-        cdef Floats shifts = look_up(self.shifts, self.labels + first, self.rows.n_rows - first)
-        cdef Floats upper = (load(self.uppers + first) + shifts) * splat(ROUND_UP)
+        cdef Outlooks outlooks = self.outlooks_of(first)
+        cdef Floats upper = (load(self.uppers + first) + outlooks.shift) * splat(ROUND_UP)
         cdef Floats lower, least = splat(<float> INFINITY), keep = splat(ROUND_DOWN)
         cdef float* lowers = lowers_of(self.bounds, first)
-        cdef const float* group_shifts = self.group_shifts
+        cdef const float* steps = self.steps
+        cdef const char* leaps = self.leaps
         cdef Py_ssize_t group
         store(self.uppers + first, upper)
         for group in range(self.bounds.n_groups):
-            lower = load(lowers + group * FLOAT_LANES) * keep - splat(group_shifts[group])
+            lower = load(lowers + group * FLOAT_LANES) * keep - splat(steps[group])
+            if leaps[group]:
+                lower = minimum(lower, outlooks.reach - upper)
             store(lowers + group * FLOAT_LANES, lower)
             least = minimum(least, lower)
         return below(upper, least)
@@ -165,7 +170,7 @@ cdef class Elkan(Search):
         while offset < stop:
             # An infinite bound marks a run that has been scored, whatever the upper bound is.
             failing = ~below(minimum(load(self.uppers + first + offset), splat(<float> FLT_MAX)), load(lowers))
-            failing &= (1u << min(stop - offset, FLOAT_LANES)) - 1
+            failing &= first_lanes(stop - offset)
             count += list_values(lists.members + count, failing, lists.member_at + offset)
             offset, lowers = offset + FLOAT_LANES, lowers + self.n_runs * FLOAT_LANES
         return count
@@ -178,16 +183,16 @@ cdef class Elkan(Search):
             (<Tourney> self.lists[desk.worker].tourney).score(panel, members, count)
 
     cdef void decide(self, Desk* desk, Tourney tourney, int32_t* undecided) noexcept nogil:
-        cdef Py_ssize_t member, index, row, count = 0
+        cdef Py_ssize_t member, index, row, count = 0, ahead = 2 + 512 // self.filter.stride
         tourney.name_finalists()
         for member in range(desk.batch.count):
             undecided[count] = member
             count += not tourney.is_decided(member)
         for index in range(count):
             member = undecided[index]
-            tourney.winners[member] = tourney.play_off(member, undecided[min(index + 2, count - 1)])
+            tourney.winners[member] = tourney.play_off(member, undecided[min(index + ahead, count - 1)])
         for member in range(desk.batch.count):
             row = desk.batch.first + desk.batch.offsets[member]
             if self.bounded:
                 self.uppers[row] = tourney.upper(member)
-            self.relabel(desk, row, self.filter.centre_in[tourney.winners[member]])
+            self.relabel(desk, row, self.labels[row], self.filter.centre_in[tourney.winners[member]])

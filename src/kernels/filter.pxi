@@ -163,20 +163,6 @@ cdef class Filter(Owner):
             self.panel_size(panel), scores,
         )
 
-    cdef void score_centre(self, Py_ssize_t slot, float* floors) noexcept nogil:
-        """Write the floors from one centre, whose point must be kept, to every slot."""
-        cdef const float* point = self.points + slot * self.stride
-        cdef Floats base = splat(self.biases[slot] - TINY)
-        cdef Floats undo = splat(<float> (-0.5 if self.squared else 1))  # Both sides hold the -2.
-        cdef Floats sums[2]
-        cdef Py_ssize_t panel, half, at
-        for panel in range(self.n_panels):
-            sums[0] = sums[1] = splat(<float> 0)
-            score_tile(self.frame.metric, sums, self.panel(panel), 2, &point, 1, self.rows.n_features)
-            for half in range(2):
-                at = panel * PANEL + half * FLOAT_LANES
-                store(floors + at, multiply_add(sums[half], undo, load(self.biases + at)) + base)
-
     # Bounds are kept as lengths, which obey the triangle inequality, and not as costs.
 
     cdef inline Floats lengths_below(self, Floats floors) noexcept nogil:
@@ -193,6 +179,11 @@ cdef class Filter(Owner):
     cdef inline double cost_of(self, double length) noexcept nogil:
         return cost_term(self.frame.metric, length)
 
+    cdef float length_between(self, Py_ssize_t centre, Py_ssize_t other) noexcept nogil:
+        """At most the distance between two centres, in the frame."""
+        cdef double cost = self.centres.cost_between(centre, other) * self.cost_of(self.frame.scale)
+        return self.length_below(min(cost, HUGE) - TINY) * ROUND_DOWN
+
     cdef inline float shift_of(self, Py_ssize_t centre) noexcept nogil:
         """At least how far the centre has just moved, in the frame."""
         cdef double shift = self.centres.shifts[centre]
@@ -201,7 +192,7 @@ cdef class Filter(Owner):
         return <float> ((sqrt(shift) if self.squared else shift) * self.frame.scale) * ROUND_UP + TINY
 
     cdef int make_batch(self, Batch* batch, Py_ssize_t n_listed, Py_ssize_t n_staged) except -1 nogil:
-        batch.offsets = <int32_t*> self.take(n_listed + PANEL, sizeof(int32_t))
+        batch.offsets = <int32_t*> self.take(n_listed + 2 * PANEL, sizeof(int32_t))
         batch.points = <float*> self.take((n_staged + FLOAT_LANES) * self.rows.stride, sizeof(float))
         batch.norms = <float*> self.take(n_staged + PANEL, sizeof(float))
         return 0

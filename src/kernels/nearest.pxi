@@ -6,15 +6,44 @@
 
 cdef enum:
     MOST_BLOCK_ROWS = 1 << 16
+    MOST_TRANSFERS = 32
+
+
+cdef struct Outlook:  # What a centre's rows need in order to loosen their bounds, in the frame
+    float shift
+    float step  # the shift, but 0 for a leap
+    float reach  # distance to the nearest other centre that leapt
+    float drift  # the strategy's own
+
+
+cdef struct Outlooks:  # The same, for each lane's row
+    Floats shift, step, reach, drift
+
+
+cdef struct Transfer:
+    Py_ssize_t row
+    int32_t source, target
 
 
 cdef struct Desk:  # What one worker has in hand
     Batch batch
     float* scores  # of FLOAT_LANES rows against a panel
+    Transfer transfers[MOST_TRANSFERS]  # a ring, where they wait for their rows to reach the cache
+    size_t n_transfers
     Py_ssize_t worker
     int64_t n_distances, n_exact
     bint overflowed
     char padding[CACHE_LINE]
+
+
+cdef inline unsigned first_lanes(Py_ssize_t count) noexcept nogil:
+    """A bit for each of the first `count` lanes."""
+    return (1u << clamp(count, 0, FLOAT_LANES)) - 1
+
+
+cdef inline int32_t conclude(Desk* desk, Ranked best) noexcept nogil:
+    desk.overflowed |= best.key == INFINITY
+    return best.index
 
 
 cdef inline double challenge(
@@ -44,17 +73,19 @@ cdef class Search(Owner):
     cdef Filter filter
     cdef Sums sums
     cdef readonly cnp.ndarray label_array
-    cdef int32_t* labels
+    cdef int32_t* labels  # and a vector of zeros after them
     cdef bint labelled  # whether there has been a pass
+    cdef bint filtering
     cdef bint bounded  # whether bounds are kept from pass to pass
     cdef Desk* desks
     cdef Blocks blocks
     cdef Py_ssize_t batch_rows
+    cdef Outlook* outlooks  # by centre
 
     def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
         self.rows, self.centres, self.team = rows, centres, team
         self.filter = Filter(rows, centres, team)
-        self.label_array = np.empty(rows.n_rows, np.int32)
+        self.label_array = np.zeros(rows.n_rows + FLOAT_LANES, np.int32)[: rows.n_rows]
         self.labels = <int32_t*> cnp.PyArray_DATA(self.label_array)
 
     @property
@@ -91,6 +122,8 @@ cdef class Search(Owner):
         cdef Py_ssize_t worker
         Search.prepare(self, magnitude)
         self.filter.prepare(magnitude, keeps_points)
+        self.filtering = True
+        self.outlooks = <Outlook*> self.take(self.centres.count, sizeof(Outlook))
         self.batch_rows = min(batch_rows, self.blocks.size)
         for worker in range(self.team.size):
             self.filter.make_batch(&self.desks[worker].batch, self.batch_rows, min(n_staged, self.batch_rows + FLOAT_LANES))
@@ -100,11 +133,11 @@ cdef class Search(Owner):
     @cython.final
     cdef int run(self) except -1 nogil:
         """Follow the centres' latest moves."""
-        if self.batch_rows:
+        if self.filtering:
             self.filter.pack()
-            self.bounded &= self.filter.usable
-            if self.filter.usable:
-                self.follow_moves()
+            self.filtering = self.filter.usable  # Bounds that miss a pass are lost for good.
+        if self.filtering:
+            self.follow_moves()
         self.team.run(<Task> self.search_block, <void*> self, self.blocks.count)
         self.centres.forget_moves()
         self.labelled = True
@@ -121,29 +154,63 @@ cdef class Search(Owner):
         """Label the rows of the desk's batch, and renew their bounds."""
 
     @cython.final
+    cdef void note_moves(self) noexcept nogil:
+        """Fill in the outlooks.
+
+        A centre that leaps, to loosen every row's bounds by its shift, would undo them all. So it is
+        bounded afresh, by its distance from each row's centre.
+        """
+        cdef Py_ssize_t centre, other, count = self.centres.count
+        cdef float shift
+        for centre in range(count):
+            shift = self.filter.shift_of(centre)
+            self.outlooks[centre] = Outlook(shift, 0 if self.centres.leapt[centre] else shift, FLT_MAX, 0)
+        for other in range(count):
+            for centre in range(count if self.centres.leapt[other] else 0):
+                if centre != other:
+                    reduce_to(&self.outlooks[centre].reach, self.filter.length_between(centre, other))
+
+    @cython.final
+    cdef inline Outlooks outlooks_of(self, Py_ssize_t first) noexcept nogil:
+        cdef Outlooks outlooks
+        cdef Floats columns[4]
+        gather_columns(&columns[0], <const float*> self.outlooks, self.labels + first, 4, 4)
+        outlooks.shift, outlooks.step, outlooks.reach, outlooks.drift = (
+            columns[0], columns[1], columns[2], columns[3]
+        )
+        return outlooks
+
+    @cython.final
     cdef void search_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Desk* desk = self.desks + worker
+        cdef Py_ssize_t place, start = start_of(self.blocks, task), stop = stop_of(self.blocks, task)
+        desk.batch.first = start
+        if not self.labelled:
+            memset(self.labels + start, -1, (stop - start) * sizeof(int32_t))
+        if self.filtering:
+            self.filter_block(desk, task)
+        else:
+            self.search_exactly(desk, start, stop)
+        for place in range(min(desk.n_transfers, MOST_TRANSFERS)):
+            self.complete(desk, desk.transfers[place])
+        desk.n_transfers = 0
+
+    cdef void filter_block(self, Desk* desk, Py_ssize_t task) noexcept nogil:
+        """Search the rows whose bounds fail, a batch at a time."""
         cdef Batch* batch = &desk.batch
-        cdef Py_ssize_t row = start_of(self.blocks, task), stop = stop_of(self.blocks, task)
-        cdef Py_ssize_t count = 0, capacity = self.batch_rows
+        cdef Py_ssize_t count = 0, row = batch.first, stop = stop_of(self.blocks, task)
         cdef bint has_bounds = self.bounded and self.labelled
         cdef unsigned in_doubt
-        if not self.labelled:
-            memset(self.labels + row, -1, (stop - row) * sizeof(int32_t))
-        if not (self.batch_rows and self.filter.usable):
-            self.search_exactly(desk, row, stop)
-            return
-        batch.first = row
         while row < stop:
-            in_doubt = (1u << min(stop - row, FLOAT_LANES)) - 1
+            in_doubt = first_lanes(stop - row)
             if has_bounds:
                 in_doubt &= ~self.loosen(row)
             count += list_bits(batch.offsets + count, in_doubt, row - batch.first)
             row += FLOAT_LANES
-            if count >= capacity or (count and row >= stop):
+            if count >= self.batch_rows or (count and row >= stop):
                 batch.count, count = count, 0
                 self.search_batch(desk)
-                if self.team.should_stop(worker):
+                if self.team.should_stop(desk.worker):
                     return
 
     @cython.final
@@ -154,16 +221,28 @@ cdef class Search(Owner):
             best = Ranked(INFINITY, 0)
             for centre in range(self.centres.count):
                 challenge(desk, self.filter, row, centre, &best)
-            self.conclude(desk, row, best)
+            self.relabel(desk, row, self.labels[row], conclude(desk, best))
 
     @cython.final
-    cdef inline void conclude(self, Desk* desk, Py_ssize_t row, Ranked best) noexcept nogil:
-        desk.overflowed |= best.key == INFINITY
-        self.relabel(desk, row, best.index)
+    cdef inline void relabel(
+        self, Desk* desk, Py_ssize_t row, int32_t source, int32_t target
+    ) noexcept nogil:
+        cdef Transfer* place = desk.transfers + desk.n_transfers % MOST_TRANSFERS
+        if self.sums is None:
+            self.labels[row] = target
+        elif source != target:
+            prefetch(self.labels + row)
+            self.rows.fetch(row)
+            if desk.n_transfers >= MOST_TRANSFERS:
+                self.complete(desk, place[0])
+            place[0] = Transfer(row, source, target)
+            desk.n_transfers += 1
 
     @cython.final
-    cdef inline void relabel(self, Desk* desk, Py_ssize_t row, int32_t label) noexcept nogil:
-        if label != self.labels[row]:
-            if self.sums is not None:
-                self.sums.move(row, self.labels[row], label, desk.worker)
-            self.labels[row] = label
+    cdef inline void complete(self, Desk* desk, Transfer transfer) noexcept nogil:
+        self.labels[transfer.row] = transfer.target
+        self.sums.move(transfer.row, transfer.source, transfer.target, desk.worker)
+
+
+cdef inline void reduce_to(float* bound, float value) noexcept nogil:
+    bound[0] = value if value < bound[0] else bound[0]

@@ -154,9 +154,9 @@ cdef class Tourney(Owner):
         cdef Floats lower = self.filter.lengths_below(floor) - slack
         cdef Floats upper = self.filter.lengths_above(ceiling_of(self.filter.margin, floor, standings[0]))
         upper = minimum(upper + slack * splat(ROUND_UP), standings[2])
-        cdef unsigned waiting = ~below(upper, lower) & ((1u << count) - 1)
+        cdef unsigned waiting = ~below(upper, lower) & first_lanes(count)
         if self.bounds.by_centre:  # Each bound needs its own score.
-            waiting = (1u << count) - 1
+            waiting = first_lanes(count)
         elif self.bounds.lowers:
             store(&lowers[0], where_below(upper, lower, lower, splat(<float> INFINITY)))
             at = self.bounds.group_in[panel * PANEL] * FLOAT_LANES
@@ -285,19 +285,14 @@ cdef class Tourney(Owner):
         for index in range(count):
             cost = challenge(self.desk, self.filter, row, self.filter.centre_in[self.slots[index]], &best)
             self.floors[index] = min(cost * scale - TINY, HUGE)
-        winner = self.filter.slot_of[best.index]
+        winner = self.filter.slot_of[conclude(self.desk, best)]
         for index in range(count):
             if self.slots[index] != winner:
                 self.rule_out(member, self.slots[index], self.filter.length_below(self.floors[index]))
         self.standings[4 * member + 2] = first_lane(
             self.filter.lengths_above(splat(<float> (best.key * scale + TINY)))
         )
-        self.desk.overflowed |= best.key == INFINITY
         return winner
-
-
-cdef inline void reduce_to(float* bound, float value) noexcept nogil:
-    bound[0] = value if value < bound[0] else bound[0]
 
 
 cdef inline float first_lane(Floats values) noexcept nogil:

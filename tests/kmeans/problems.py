@@ -38,12 +38,14 @@ def make_case(seed, n, d, k, kind, dtype, weighting):
     return Case(X.astype(dtype), start.astype(dtype), weights)
 
 
-def searches(dense=True):
+def searches(X):
     """Stand-ins for `make_search`, one for each strategy."""
     kernels = isa.kernels
     ways = {"exact": lambda *parts: kernels.Search(*parts[:3])}
     for rest in [(0, 0), (1, 0), (2, 0), (40, 0), (0, 1), (1, 2), (2, 1), (40, 2)]:  # width, coding
         ways[f"elkan {rest}"] = lambda *parts, rest=rest: kernels.Elkan(*parts[:3], *rest)
-    for bounded in (False, True) if dense else ():
+    for bounded in (False, True) if isinstance(X, np.ndarray) else ():
         ways[f"hamerly {bounded}"] = lambda *parts, b=bounded: kernels.Hamerly(*parts[:3], b)
+    if isinstance(X, np.ndarray) and X.shape[1] <= 8:
+        ways["boxes"] = lambda *parts: kernels.Boxes(*parts[:3])
     return ways

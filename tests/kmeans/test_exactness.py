@@ -44,7 +44,7 @@ def assert_same(model, other):
 @given(case=cases())
 def test_every_strategy_equals_lloyd(isa, case):
     expected = reference.lloyd(*case, max_iter=6)
-    for name, search in searches().items():
+    for name, search in searches(case.X).items():
         with mock.patch("protoclust.kmeans.local.make_search", search):
             model = fit(*case)
             assert_array_equal(model.predict(case.X), expected.labels, name)
@@ -59,7 +59,7 @@ def test_sparse_rows_give_the_dense_result(isa, case, seed):
     X = case.X.astype(float) * (np.random.default_rng(seed).random(case.X.shape) < 0.5)
     X = X * np.random.default_rng(seed).uniform(1, 2, X.shape)  # no ties within rounding
     dense = fit(X, X[: len(case.start)], case.weights)
-    for search in searches(dense=False).values():
+    for search in searches(sparse.csr_array(X)).values():
         with mock.patch("protoclust.kmeans.local.make_search", search):
             model = fit(sparse.csr_array(X), X[: len(case.start)], case.weights)
         assert_array_equal(model.labels_, dense.labels_)

@@ -9,6 +9,7 @@ from protoclust._engine import isa
 _LEAST_BUDGET = 128 * 2**20
 _FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.
 _FEW_FEATURES = 40
+_BOXED_FEATURES = 4
 _CODED_FEATURES = 48
 _CODED_CENTRES = 100
 
@@ -28,6 +29,8 @@ def make_search(
     n, d, k = rows.n_rows, rows.n_features, centres.count
     if n <= _FEW_ROWS:
         return kernels.Search(rows, centres, team)
+    if d <= _BOXED_FEATURES and not rows.sparse and budget > 0:
+        return kernels.Boxes(rows, centres, team)
     if d <= _FEW_FEATURES and not rows.sparse:
         return kernels.Hamerly(rows, centres, team, budget > 0)
     coding = kernels.Coding.NO_CODES

@@ -1,0 +1,154 @@
+# What the strategies for few features share: rows lie across the lanes and meet centres in turn.
+
+cdef struct Podium:  # For each lane's row: its two lowest scores, and the centre with the lowest
+    Floats first, second, centre
+
+
+cdef inline void enter(Podium* podium, Floats scores, float centre) noexcept nogil:
+    podium.centre = where_below(scores, podium.first, splat(centre), podium.centre)
+    podium.second = minimum(podium.second, maximum(podium.first, scores))
+    podium.first = minimum(podium.first, scores)
+
+
+cdef struct Roster:  # Some centres. Their list goes on, to a whole tile, with the spare slot.
+    int32_t* centres
+    Py_ssize_t count
+
+
+cdef struct Upcoming:  # Rows to fetch, a few at a time, while the tile is busy
+    Py_ssize_t first
+    const int32_t* offsets
+    Py_ssize_t count
+
+
+cdef struct Verdict:  # For each lane's row
+    Floats centre
+    Floats ceiling  # on the cost of the nearest centre
+    Floats floor  # on the cost of every centre but `centre`
+
+
+cdef class LaneSearch(Search):
+    """Centres keep their order, so a slot is a centre."""
+
+    cdef Roster everyone
+    cdef float* numbers  # of the centres, as floats
+
+    @cython.final
+    cdef int prepare_lanes(self, double magnitude, Py_ssize_t batch_rows) except -1 nogil:
+        cdef Py_ssize_t centre, count = self.centres.count
+        self.prepare_filter(magnitude, batch_rows, 1, True)
+        self.numbers = <float*> self.take(count + 1, sizeof(float))
+        self.everyone = Roster(<int32_t*> self.take(count + PANEL, sizeof(int32_t)), count)
+        for centre in range(count):
+            self.numbers[centre] = self.everyone.centres[centre] = centre
+        self.close(self.everyone)
+        return 0
+
+    @cython.final
+    cdef inline void close(self, Roster roster) noexcept nogil:
+        cdef Py_ssize_t index
+        for index in range(TILE_ROWS):
+            roster.centres[roster.count + index] = self.everyone.count
+
+    @cython.final
+    cdef void judge(
+        self, const float* panel, const Floats* norms, Roster roster, Verdict* verdicts,
+        Upcoming upcoming,
+    ) noexcept nogil:
+        """The verdicts on the two halves of a panel of rows, among the centres of a roster."""
+        if self.rows.metric == MANHATTAN:
+            self.judge_by(MANHATTAN, panel, norms, roster, verdicts, upcoming)
+        else:
+            self.judge_by(EUCLIDEAN, panel, norms, roster, verdicts, upcoming)
+
+    @cython.final
+    cdef inline void judge_by(
+        self, Metric metric, const float* panel, const Floats* norms, Roster roster,
+        Verdict* verdicts, Upcoming upcoming,
+    ) noexcept nogil:
+        cdef Podium podiums[2]
+        cdef Floats bases
+        cdef Py_ssize_t half, done = 0, fetched = 0
+        podiums[0].first = podiums[0].second = splat(<float> INFINITY)
+        podiums[0].centre = splat(<float> 0)
+        podiums[1] = podiums[0]
+        while done + TILE_ROWS // 2 < roster.count:
+            self.rank(metric, panel, roster.centres + done, TILE_ROWS, podiums)
+            done += TILE_ROWS
+            while fetched < upcoming.count and fetched * roster.count < (done + TILE_ROWS) * PANEL:
+                self.rows.fetch(upcoming.first + upcoming.offsets[fetched])
+                fetched += 1
+        if done < roster.count:
+            self.rank(metric, panel, roster.centres + done, TILE_ROWS // 2, podiums)
+        for half in range(2):
+            bases = base_of(self.filter.margin, norms[half])
+            verdicts[half].centre = podiums[half].centre
+            verdicts[half].floor = podiums[half].second + bases
+            verdicts[half].ceiling = ceiling_of(
+                self.filter.margin, podiums[half].first + bases, norms[half]
+            )
+
+    @cython.final
+    cdef inline void rank(
+        self, Metric metric, const float* panel, const int32_t* centres, int count, Podium* podiums
+    ) noexcept nogil:
+        cdef const float* points[TILE_ROWS]
+        cdef Floats scores[2 * TILE_ROWS]
+        cdef Py_ssize_t index
+        for index in range(count):
+            points[index] = self.filter.points + centres[index] * self.filter.stride
+            scores[2 * index] = scores[2 * index + 1] = splat(self.filter.biases[centres[index]])
+        score_tile(metric, &scores[0], panel, 2, &points[0], count, self.rows.n_features)
+        for index in range(2 * count):
+            enter(podiums + index % 2, scores[index], self.numbers[centres[index // 2]])
+
+    @cython.final
+    cdef inline void carry_out(
+        self, Desk* desk, const Verdict* verdict, Roster roster, const int32_t* offsets,
+        unsigned lanes, float* labels,
+    ) noexcept nogil:
+        """Relabel those of some lanes' rows that need it. `labels` are the rows', by lane."""
+        cdef unsigned undecided = ~below(verdict.ceiling, verdict.floor)
+        cdef Floats before = load(labels)
+        cdef float centres[FLOAT_LANES]
+        cdef float ceilings[FLOAT_LANES]
+        cdef Py_ssize_t lane, row
+        lanes &= undecided | below(before, verdict.centre) | below(verdict.centre, before)
+        if lanes:
+            store(&centres[0], verdict.centre)
+            store(&ceilings[0], verdict.ceiling)
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            row = desk.batch.first + offsets[lane]
+            if undecided >> lane & 1:
+                centres[lane] = self.settle(desk, roster, row, ceilings[lane])
+            self.relabel(desk, row, <int32_t> labels[lane], <int32_t> centres[lane])
+            labels[lane] = centres[lane]
+
+    @cython.final
+    cdef int32_t settle(self, Desk* desk, Roster roster, Py_ssize_t row, float ceiling) noexcept nogil:
+        """A row's nearest centre by the definition, given a ceiling on its cost."""
+        cdef int32_t member = 0
+        cdef Batch batch = Batch(1, row, &member, desk.batch.points, desk.batch.norms)
+        cdef Ranked best = Ranked(INFINITY, 0)
+        cdef Py_ssize_t index, panel
+        cdef float base
+        if roster.count <= PANEL + self.filter.n_panels:
+            for index in range(roster.count):
+                challenge(desk, self.filter, row, roster.centres[index], &best)
+        else:
+            self.rows.stage(self.filter.frame, &batch)
+            base = batch.norms[0] * self.filter.margin.keep - TINY
+            for panel in range(self.filter.n_panels):
+                self.filter.score(&batch, &member, 1, panel, desk.scores)
+                for index in range(self.filter.panel_size(panel)):
+                    if not desk.scores[index] + base > ceiling:
+                        challenge(desk, self.filter, row, panel * PANEL + index, &best)
+        return conclude(desk, best)
+
+
+cdef inline void repeat_last(int32_t* offsets, Py_ssize_t count) noexcept nogil:
+    """Fill up a list of rows to whole panels."""
+    cdef Py_ssize_t index
+    for index in range(count, round_up(count, PANEL)):
+        offsets[index] = offsets[count - 1]

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from protoclust import KMeans
+import protoclust
+from protoclust import LVQ, KMeans
 from protoclust.distances import MinkovDM, pairwise_distances
 
 RNG = np.random.default_rng(0)
@@ -91,6 +92,17 @@ def test_precedes_k_means_in_a_pipeline():
     labels = pipeline.fit(X, [0, 1] * 10).predict(X)
     assert labels.tolist() == [labels[0], 1 - labels[0]] * 10
     assert pipeline[-1].feature_names_in_.tolist() == ["word_0", "word_1", "size"]
+
+
+def test_precedes_lvq_in_a_pipeline():
+    X, y = [[word] for word in "abcd" * 5], ["odd", "even"] * 10
+    assert make_pipeline(MinkovDM(), LVQ(random_state=0)).fit(X, y).score(X, y) == 1
+
+
+def test_survives_a_model_file(tmp_path):
+    model = MinkovDM().fit(FRUIT, CLASSES)
+    protoclust.save(model, tmp_path / "model")
+    assert_array_equal(protoclust.load(tmp_path / "model").transform(FRUIT), model.transform(FRUIT))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def main() -> None:
         (name, case)
         for name, suite in modules.items()
         for case in suite.CASES
-        if is_chosen(case, options.names or ["*"])
+        if (is_chosen(case, options.names) if options.names else not case.slow)
     ]
     if not chosen:
         parser.error("no row has that name; see --list")
@@ -59,8 +59,8 @@ def is_chosen(case: Case, patterns: list[str]) -> bool:
 def ratio(results: dict[str, Any]) -> float | None:
     """The fastest peer's time over ours."""
     times = {name: result["seconds"] for name, result in results.items() if "seconds" in result}
-    ours = times.pop(OURS, None)
-    return min(times.values()) / ours if ours and times else None
+    peers = [taken for name, taken in times.items() if not name.startswith(OURS)]
+    return min(peers) / times[OURS] if peers and OURS in times else None
 
 
 def verdict(value: float, target: float) -> str:

@@ -29,6 +29,7 @@ class Case:
     contestants: dict[str, Contestant]
     target: float  # the least ratio of the fastest peer's time to ours
     quality: Callable[[Any, Any], float] | None = None  # of (data, result), outside the timing
+    slow: bool = False  # whether it runs only when named
     calls: int = 1  # in one timing
     shrink: Callable[[Any], Any] = lambda data: data  # what to warm up on
     environments: dict[str, dict[str, str]] = field(default_factory=dict)  # by contestant
@@ -99,13 +100,14 @@ def _play(pipe: Connection, module: str, case_name: str, name: str) -> None:
     pipe.send({"memory_limit": limit})
     while (turn := pipe.recv()) is not None:
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before, start = _peak_bytes(), time.perf_counter()
+        before, start = status_bytes("VmHWM"), time.perf_counter()
         for _ in range(case.calls):
             result = call(turn)
-        seconds, peak = (time.perf_counter() - start) / case.calls, _peak_bytes() - before
+        seconds, peak = (time.perf_counter() - start) / case.calls, status_bytes("VmHWM") - before
         pipe.send((seconds, peak, case.quality(data, result) if case.quality else None))
         del result
 
 
-def _peak_bytes() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def status_bytes(name: str) -> int:
+    """One of the memory figures that Linux keeps for this process."""
+    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])

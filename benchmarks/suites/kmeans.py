@@ -141,15 +141,15 @@ PAIR = [OURS, "scikit-learn"]
 PATCHES = partial(load, *WORKLOADS["patches"])
 
 CASES = [
-    *(fit_case(f"lloyd/{name}", *shape, ALL, 2) for name, shape in WORKLOADS.items()),
-    *(fit_case(f"avx2/{name}", *shape, ALL, 1, "avx2") for name, shape in WORKLOADS.items()),
+    *(fit_case(f"lloyd/{name}", *shape, ALL, 3) for name, shape in WORKLOADS.items()),
+    *(fit_case(f"avx2/{name}", *shape, ALL, 1.5, "avx2") for name, shape in WORKLOADS.items()),
     *(
-        fit_case(f"default/{name}", *shape, each(fitter, MODULES), 2)
+        fit_case(f"default/{name}", *shape, each(fitter, MODULES), 3)
         for name, shape in WORKLOADS.items()
     ),
-    fit_case("sparse/lloyd", tf_idf, 100, each(iterator, PAIR), 1.5),
-    fit_case("sparse/default", tf_idf, 100, each(fitter, PAIR), 1.5),
-    Case("predict/all", PATCHES, each(predictor, PAIR, None), 1.5, calls=5),
-    Case("predict/one", PATCHES, each(predictor, PAIR, 1), 5, calls=2000),
+    fit_case("sparse/lloyd", tf_idf, 100, each(iterator, PAIR), 3),
+    fit_case("sparse/default", tf_idf, 100, each(fitter, PAIR), 3),
+    Case("predict/all", PATCHES, each(predictor, PAIR, None), 2.5, calls=5),
+    Case("predict/one", PATCHES, each(predictor, PAIR, 1), 10, calls=2000),
 ]
-MEAN_TARGETS = {"lloyd": 3.5, "default": 5}
+MEAN_TARGETS = {"lloyd": 6, "default": 8}

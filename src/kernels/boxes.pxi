@@ -141,6 +141,8 @@ cdef class Boxes(LaneSearch):
             tree.nodes[level] + node * self.rows.n_features * PANEL, roster, floors
         ))
         for lane in range(min(FLOAT_LANES, tree.n_children[level] - child)):
+            if level == 0:
+                self.fetch_panel(tree, child + lane + 2)
             own.count = 0
             for chunk in range(ceil_div(roster.count, FLOAT_LANES)):
                 first = chunk * FLOAT_LANES
@@ -153,6 +155,15 @@ cdef class Boxes(LaneSearch):
                 self.visit(desk, tree, level - 1, child + lane, own)
             elif own.count > 1 or tree.shared_labels[child + lane] != own.centres[0]:
                 self.label_panel(desk, tree, child + lane, own)
+
+    cdef inline void fetch_panel(self, Tree* tree, Py_ssize_t index) noexcept nogil:
+        cdef Py_ssize_t line, width = self.rows.n_features
+        if index < tree.n_children[0] and tree.shared_labels[index] < 0:
+            for line in range(ceil_div(PANEL, 16)):
+                prefetch(tree.labels + index * PANEL + 16 * line)
+                prefetch(tree.offsets + index * PANEL + 16 * line)
+            for line in range(ceil_div(width * PANEL, 16)):
+                prefetch(tree.panels + index * width * PANEL + 16 * line)
 
     cdef Floats measure_boxes(self, const float* node, Roster roster, float* floors) noexcept nogil:
         """Return each box's ceiling on the cost of the nearest centre, anywhere in it.

@@ -7,6 +7,9 @@
 
 cdef double SPLIT_STEP = 0.1  # the share of the way from a centre to a row at which its twin starts
 cdef double PARKING_DISTANCE = 3.5  # in magnitudes; rows are at most 2 apart in each feature
+cdef double SHAKE_STEP = 0.6  # the most that a shake moves a centre, as a share of the way to a row
+cdef double JITTER = 0.03, MOST_JITTER = 4  # the exponent of a random factor: by failure, and in all
+cdef double TOLERATED = 0.003  # of the inertia: a breath that loses more is taken back
 cdef double LEAST_GAIN = 1e-4  # of the inertia, for a breath to count as a success
 
 
@@ -55,9 +58,12 @@ cdef class Breather(Job):
             self.n_iter < self.effort.iterations and failures < self.effort.patience
             and self.best_inertia > 0
         ):
-            self.add(depth, failures)
-            self.iterate()
-            self.remove(depth, failures)
+            if failures % 2 and failures > 4:
+                self.shake(depth, failures)
+            else:
+                self.add(depth, failures)
+                self.iterate()
+                self.remove(failures)
             self.iterate()
             inertia = self.passes.appraise(self.lloyd.stale, self.draw_seed())
             if inertia < self.best_inertia * (1 - LEAST_GAIN):
@@ -104,31 +110,47 @@ cdef class Breather(Job):
         self.centres.jump(centre, self.parking)
         self.lloyd.idle[centre] = self.centres.leapt[centre] = True
 
-    cdef int add(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
-        """Give each of the clusters with the most error a twin, a step towards one of its rows."""
-        cdef Py_ssize_t centre, feature, place, spare = 0, count = 0
-        cdef double step = 1 if self.centres.n_categorical else SPLIT_STEP
-        cdef const double* parent
+    cdef Py_ssize_t rank_by_error(self, Py_ssize_t failures) noexcept nogil:
+        """Rank the clusters that have any error, most first, and count them."""
+        cdef Py_ssize_t centre, count = 0
         for centre in range(self.centres.count):
             if self.passes.errors[centre] > 0 and not self.lloyd.idle[centre]:
                 self.ranking[count] = Ranked(-self.passes.errors[centre] * self.jitter(failures), centre)
                 count += 1
         qsort(self.ranking, count, sizeof(Ranked), compare_ranked)
+        return count
+
+    cdef int step_from(self, Py_ssize_t parent, double step, Py_ssize_t centre) except -1 nogil:
+        """Put a centre this share of the way from `parent` to the row picked in its cluster."""
+        cdef const double* start = self.centres.at(parent)
+        cdef Py_ssize_t feature
+        self.passes.read(self.passes.picks[parent].index, self.scratch)
+        for feature in range(0 if self.centres.n_categorical else self.centres.n_features):
+            self.scratch[feature] = start[feature] + step * (self.scratch[feature] - start[feature])
+        self.centres.move(centre, self.scratch)
+        return 0
+
+    cdef int add(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
+        """Give each of the clusters with the most error a twin."""
+        cdef Py_ssize_t place, spare = 0, count = self.rank_by_error(failures)
         for place in range(min(depth, count)):
-            centre = self.ranking[place].index
-            parent = self.centres.at(centre)
-            self.passes.read(self.passes.picks[centre].index, self.scratch)
-            for feature in range(self.centres.n_features):
-                self.scratch[feature] = parent[feature] + step * (self.scratch[feature] - parent[feature])
             while not self.lloyd.idle[spare]:
                 spare += 1
-            self.centres.move(spare, self.scratch)
+            self.step_from(self.ranking[place].index, 1 - (1 - SPLIT_STEP) * self.jitter(failures), spare)
             self.lloyd.idle[spare], self.centres.leapt[spare] = False, True
         return 0
 
-    cdef int remove(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
+    cdef int shake(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
+        """Nudge a few centres, for the optima that lie only a row or two away."""
+        cdef Py_ssize_t place, centre, count = self.rank_by_error(failures)
+        for place in range(min(depth, count)):
+            centre = self.ranking[place].index
+            self.step_from(centre, SHAKE_STEP * uniform(self.draw_seed(), 0), centre)
+        return 0
+
+    cdef int remove(self, Py_ssize_t failures) except -1 nogil:
         """Park the centres that are cheapest to merge, but not both of a pair if it can be helped."""
-        cdef Py_ssize_t centre, place, round, count = 0
+        cdef Py_ssize_t centre, place, sweep, excess, count = 0
         self.passes.team.run(<Task> self.find_partners, <void*> self, self.blocks.count)
         for centre in range(self.centres.count):
             if not self.lloyd.idle[centre]:
@@ -136,14 +158,14 @@ cdef class Breather(Job):
                 count += 1
         qsort(self.ranking, count, sizeof(Ranked), compare_ranked)
         memset(self.frozen, 0, self.centres.count)
-        depth = count - self.n_clusters
-        for round in range(2):
+        excess = count - self.n_clusters
+        for sweep in range(2):
             for place in range(count):
                 centre = self.ranking[place].index
-                if depth and not self.lloyd.idle[centre] and (round or not self.frozen[centre]):
+                if excess and not self.lloyd.idle[centre] and (sweep or not self.frozen[centre]):
                     self.park(centre)
                     self.frozen[self.partners[centre].index] = True
-                    depth -= 1
+                    excess -= 1
         return 0
 
     cdef void find_partners(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
@@ -151,16 +173,15 @@ cdef class Breather(Job):
         cdef const double* masses = self.passes.sums.masses
         cdef Py_ssize_t centre, other
         cdef Ranked best
-        cdef double cost
+        cdef double cost, mass
         for centre in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            best = Ranked(INFINITY if masses[centre] else 0, centre)
-            for other in range(self.centres.count if masses[centre] else 0):
-                if masses[other] and other != centre:
-                    cost = masses[centre] * masses[other] / (masses[centre] + masses[other])
-                    cost *= self.centres.cost_between(centre, other)
-                    if cost < best.key:
-                        best = Ranked(cost, other)
-            self.partners[centre] = best
+            mass = masses[centre]
+            best = Ranked(INFINITY if mass else 0, centre)
+            for other in range(self.centres.count if mass else 0):
+                cost = self.centres.cost_between(centre, other) * masses[other]
+                if cost < best.key * (mass + masses[other]) and masses[other] and other != centre:
+                    best = Ranked(cost / (mass + masses[other]), other)
+            self.partners[centre] = Ranked(best.key * mass, best.index)
 
     cdef void remember(self, double inertia) noexcept nogil:
         cdef Py_ssize_t count = self.centres.count
@@ -190,8 +211,3 @@ cdef class Breather(Job):
                 spare += 1
         for centre in range(self.n_clusters, self.centres.count):
             memset(self.best.at(centre), 0, self.centres.stride * sizeof(double))
-
-cdef double TOLERATED = 0, JITTER = 0.1, MOST_JITTER = 2
-def knobs(a, b, c):
-    global TOLERATED, JITTER, MOST_JITTER
-    TOLERATED, JITTER, MOST_JITTER = a, b, c

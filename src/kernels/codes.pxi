@@ -16,6 +16,16 @@ cdef struct Code:
     int32_t correction  # what the centres' offset of 128 adds to a product, negated
 
 
+cdef struct Coded:  # The codes of a batch's rows, by member
+    const char** digits
+    Code* codes
+    char* room  # for digits that are not kept
+
+
+cdef inline bint can_encode(Rows rows) noexcept nogil:
+    return not (rows.sparse or rows.metric == MANHATTAN or rows.n_features > MOST_CODED_FEATURES)
+
+
 cdef inline Code encode(const float* point, Py_ssize_t stride, char* digits, int offset) noexcept nogil:
     """Write `offset` + the code's integers, for a point in the frame."""
     cdef Floats values, whole, rest, zero = splat(<float> 0), rounder = splat(<float> 12582912)
@@ -101,22 +111,51 @@ cdef class Coder(Owner):
             self.n_words,
         )
 
+    cdef int make_room(self, Coded* coded, Py_ssize_t size) except -1 nogil:
+        coded.digits = <const char**> self.take(size, sizeof(char*))
+        coded.codes = <Code*> self.take(size, sizeof(Code))
+        if not self.row_digits:
+            coded.room = <char*> self.take(size, self.stride)
+        return 0
+
+    cdef void stage(self, const Batch* batch, Coded coded) noexcept nogil:
+        """Find or make the codes of a batch. Making them overwrites its first points."""
+        cdef Py_ssize_t member, row, line, stride = self.stride
+        cdef Batch few = batch[0]
+        cdef char* digits
+        for member in range(batch.count):
+            row = batch.first + batch.offsets[member]
+            digits = self.row_digits + row * stride if self.row_digits else coded.room + member * stride
+            coded.digits[member] = digits
+            if self.rows_kept:
+                coded.codes[member] = self.row_codes[row]
+                prefetch(self.row_codes + batch.first + batch.offsets[min(member + 16, batch.count - 1)])
+                for line in range(ceil_div(stride, CACHE_LINE)):
+                    prefetch(digits + line * CACHE_LINE)
+                continue
+            if member % FLOAT_LANES == 0:  # a few at a time, so that they stay in the cache
+                few.offsets, few.count = batch.offsets + member, min(FLOAT_LANES, batch.count - member)
+                self.filter.rows.stage(self.filter.frame, &few)
+            coded.codes[member] = encode(few.points + member % FLOAT_LANES * stride, stride, digits, 0)
+            if self.row_digits:
+                self.row_codes[row] = coded.codes[member]
+
     cdef void score(
-        self, const char** digits, const Code* codes, const int32_t* members, Py_ssize_t count,
+        self, Coded coded, const int32_t* members, Py_ssize_t count,
         Py_ssize_t panel, float* scores,
     ) noexcept nogil:
         """As `Rows.score`, between codes."""
         while count > 0:
             if self.filter.panel_size(panel) <= FLOAT_LANES:
-                self.score_some(digits, codes, members, count, panel, 1, scores)
+                self.score_some(coded, members, count, panel, 1, scores)
             else:
-                self.score_some(digits, codes, members, count, panel, 2, scores)
+                self.score_some(coded, members, count, panel, 2, scores)
             members += TILE_ROWS
             scores += TILE_ROWS * PANEL
             count -= TILE_ROWS
 
     cdef inline void score_some(
-        self, const char** digits, const Code* codes, const int32_t* members, Py_ssize_t count,
+        self, Coded coded, const int32_t* members, Py_ssize_t count,
         Py_ssize_t panel, int n_vectors, float* scores,
     ) noexcept nogil:
         cdef const float* points[TILE_ROWS]
@@ -126,15 +165,12 @@ cdef class Coder(Owner):
         cdef Py_ssize_t index, member, half, slot
         for index in range(TILE_ROWS):
             member = members[min(index, count - 1)]
-            points[index], row_steps[index] = <const float*> digits[member], codes[member].step
-            sums[2 * index] = sums[2 * index + 1] = integer_splat(codes[member].correction)
-        cdef const float* words = self.panels + panel * PANEL * self.n_words
-        for slot in range(self.n_words):  # BYTES_TERM
-            for index in range(TILE_ROWS):
-                steps = splat(<float> points[index][slot])
-                for half in range(n_vectors):
-                    sums[2 * index + half] = add_byte_products(sums[2 * index + half], load(words + half * FLOAT_LANES), steps)
-            words += PANEL
+            points[index], row_steps[index] = <const float*> coded.digits[member], coded.codes[member].step
+            sums[2 * index] = sums[2 * index + 1] = integer_splat(coded.codes[member].correction)
+        term_tile(
+            BYTES_TERM, 0, <const float*> NULL, &sums[0], self.panels + panel * PANEL * self.n_words,
+            n_vectors, &points[0], TILE_ROWS, 1, self.n_words,
+        )
         for half in range(2):
             slot = panel * PANEL + half * FLOAT_LANES
             steps, biases = load(self.steps + slot), load(self.biases + slot)

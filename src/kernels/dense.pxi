@@ -107,7 +107,7 @@ cdef inline void move_row(
         at = chunk * DOUBLE_LANES
         move_values(&local, load_wide(row + at) * splat(factor), at)
     if whole < n_features:
-        move_values(&local, load_first_wide(row + whole, n_features - whole) * splat(factor), whole)
+        move_values(&local, load_few_wide(row + whole, n_features - whole) * splat(factor), whole)
 
 
 @cython.final

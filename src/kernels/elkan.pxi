@@ -45,7 +45,7 @@ cdef class Elkan(Search):
         self.bounds.by_centre = width == 1 and centres.count <= PANEL
         self.width = round_up(width or centres.count, PANEL)
         self.n_runs = ceil_div(centres.count, self.width)
-        if coding and not (rows.sparse or rows.metric == MANHATTAN or rows.n_features > MOST_CODED_FEATURES):
+        if coding and can_encode(rows):
             self.coding, self.coder = coding, Coder(self.filter)
         self.tourneys = [Tourney(self.filter, self.coder) for _ in range(team.size)]
         self.lists = <Lists*> self.take(team.size, sizeof(Lists))

@@ -23,6 +23,18 @@ template <class T> PRIMITIVE auto load_block(const T* source, std::ptrdiff_t cou
     return block;
 }
 
+// As load_first_wide. Even masked, a whole vector's load waits for every cache line that it spans.
+template <class T> PRIMITIVE Vec<double> load_few_wide(const T* source, std::ptrdiff_t count) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) {
+        if (count <= 4) return {_mm512_zextpd256_pd512(_mm256_cvtps_pd(load_block(source, count)))};
+    } else {
+        if (count <= 2) return {_mm512_zextpd128_pd512(load_block(source, count))};
+    }
+#endif
+    return load_first_wide(source, count);
+}
+
 template <int Width, class T> PRIMITIVE void exchange(Vec<T>& a, Vec<T>& b) {
     Vec<T> even = interleave<Width, 0>(a, b);
     b = interleave<Width, 1>(a, b);

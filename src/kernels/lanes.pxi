@@ -56,30 +56,18 @@ cdef class LaneSearch(Search):
         Upcoming upcoming,
     ) noexcept nogil:
         """The verdicts on the two halves of a panel of rows, among the centres of a roster."""
-        if self.rows.metric == MANHATTAN:
-            self.judge_by(MANHATTAN, panel, norms, roster, verdicts, upcoming)
-        else:
-            self.judge_by(EUCLIDEAN, panel, norms, roster, verdicts, upcoming)
-
-    @cython.final
-    cdef inline void judge_by(
-        self, Metric metric, const float* panel, const Floats* norms, Roster roster,
-        Verdict* verdicts, Upcoming upcoming,
-    ) noexcept nogil:
         cdef Podium podiums[2]
         cdef Floats bases
         cdef Py_ssize_t half, done = 0, fetched = 0
         podiums[0].first = podiums[0].second = splat(<float> INFINITY)
         podiums[0].centre = splat(<float> 0)
         podiums[1] = podiums[0]
-        while done + TILE_ROWS // 2 < roster.count:
-            self.rank(metric, panel, roster.centres + done, TILE_ROWS, podiums)
+        while done < roster.count:
+            self.rank_tile(panel, roster.centres + done, roster.count - done, podiums)
             done += TILE_ROWS
             while fetched < upcoming.count and fetched * roster.count < (done + TILE_ROWS) * PANEL:
                 self.rows.fetch(upcoming.first + upcoming.offsets[fetched])
                 fetched += 1
-        if done < roster.count:
-            self.rank(metric, panel, roster.centres + done, TILE_ROWS // 2, podiums)
         for half in range(2):
             bases = base_of(self.filter.margin, norms[half])
             verdicts[half].centre = podiums[half].centre
@@ -87,6 +75,17 @@ cdef class LaneSearch(Search):
             verdicts[half].ceiling = ceiling_of(
                 self.filter.margin, podiums[half].first + bases, norms[half]
             )
+
+    cdef void rank_tile(
+        self, const float* panel, const int32_t* centres, Py_ssize_t count, Podium* podiums
+    ) noexcept nogil:
+        """Not final, so never inlined: amid other code, compilers spill the tile's registers."""
+        if self.rows.metric == MANHATTAN:
+            self.rank(MANHATTAN, panel, centres, TILE_ROWS, podiums)
+        elif count > TILE_ROWS // 2:
+            self.rank(EUCLIDEAN, panel, centres, TILE_ROWS, podiums)
+        else:
+            self.rank(EUCLIDEAN, panel, centres, TILE_ROWS // 2, podiums)
 
     @cython.final
     cdef inline void rank(
@@ -99,8 +98,11 @@ cdef class LaneSearch(Search):
             points[index] = self.filter.points + centres[index] * self.filter.stride
             scores[2 * index] = scores[2 * index + 1] = splat(self.filter.biases[centres[index]])
         score_tile(metric, &scores[0], panel, 2, &points[0], count, self.rows.n_features)
-        for index in range(2 * count):
-            enter(podiums + index % 2, scores[index], self.numbers[centres[index // 2]])
+        cdef Podium low = podiums[0], high = podiums[1]
+        for index in range(count):
+            enter(&low, scores[2 * index], self.numbers[centres[index]])
+            enter(&high, scores[2 * index + 1], self.numbers[centres[index]])
+        podiums[0], podiums[1] = low, high
 
     @cython.final
     cdef inline void carry_out(

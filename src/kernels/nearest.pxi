@@ -29,8 +29,7 @@ cdef struct Desk:  # What one worker has in hand
     Batch batch
     float* scores  # of FLOAT_LANES rows against a panel
     Transfer transfers[MOST_TRANSFERS]  # a ring, where they wait for their rows to reach the cache
-    size_t n_transfers
-    Py_ssize_t worker
+    Py_ssize_t n_transfers, worker
     int64_t n_distances, n_exact
     bint overflowed
     char padding[CACHE_LINE]
@@ -227,7 +226,7 @@ cdef class Search(Owner):
     cdef inline void relabel(
         self, Desk* desk, Py_ssize_t row, int32_t source, int32_t target
     ) noexcept nogil:
-        cdef Transfer* place = desk.transfers + desk.n_transfers % MOST_TRANSFERS
+        cdef Transfer* place = desk.transfers + (desk.n_transfers & MOST_TRANSFERS - 1)
         if self.sums is None:
             self.labels[row] = target
         elif source != target:

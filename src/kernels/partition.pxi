@@ -99,8 +99,11 @@ cdef class Passes(Owner):
 
 cdef inline void merge_account(Account* account, const Account* other) noexcept nogil:
     merge_total(&account.error, &other.error)
-    if compare_ranked(&other.pick, &account.pick) < 0:
-        account.pick = other.pick
+    account.pick = least_ranked(account.pick, other.pick)
+
+
+cdef inline Ranked least_ranked(Ranked a, Ranked b) noexcept nogil:
+    return b if compare_ranked(&b, &a) < 0 else a
 
 
 cdef class Partition(Passes):
@@ -178,15 +181,16 @@ cdef class Partition(Passes):
     cdef void account_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Account* accounts = self.accounts + worker * self.centres.count
         cdef Py_ssize_t row, label
+        cdef uint64_t seed = self.seed, first_row = self.first_row
         cdef double error, time
         for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
             label = self.search.labels[row]
             if self.stale[label]:
                 error = self.rows.weight(row) * self.own_cost(row)
                 add_term(&accounts[label].error, error)
-                time = 1 - uniform(self.seed, self.first_row + row)
-                if -error / time < accounts[label].pick.key:
-                    accounts[label].pick = Ranked(-error / time, self.first_row + row)
+                time = 1 - uniform(seed, first_row + row)
+                if -error < accounts[label].pick.key * time * 0.999:  # spares most divisions
+                    accounts[label].pick = least_ranked(accounts[label].pick, Ranked(-error / time, first_row + row))
 
     cdef Shortlist* find_farthest(self, Py_ssize_t count) except NULL nogil:
         cdef Py_ssize_t worker, place

@@ -57,11 +57,14 @@ cdef class Station(Partition):
 
     def total_cost(self, reference):
         cdef bint to_reference = reference is not None
+        cdef Py_ssize_t worker
         if to_reference:
             jump_to(self.reference, reference)
         with nogil:
             self.measure(to_reference)
-        return as_bytes(self.totals, self.team.size * sizeof(Total))
+        for worker in range(1, self.team.size):
+            merge_total(self.totals, self.totals + worker)
+        return [as_bytes(self.totals, sizeof(Total))]
 
     def farthest(self, Py_ssize_t count):
         """(minus the cost, row number, values) of up to `count` rows."""
@@ -78,10 +81,11 @@ cdef class Station(Partition):
         cdef const char* flags = stale
         with nogil:
             self.open_accounts(flags, seed)
-        return b"".join([
+        accounts = b"".join([
             as_bytes(self.accounts + cluster, sizeof(Account))
             for cluster in range(self.centres.count) if flags[cluster]
         ])
+        return [accounts]
 
 
 cdef cell_columns(Sums sums):
@@ -92,7 +96,7 @@ cdef cell_columns(Sums sums):
 
 @cython.final
 cdef class Relay(Passes):
-    """Passes made by calling `ask(positions, method, *arguments)`, which lists the Stations' answers.
+    """Passes made by calling `ask(positions, method, *arguments)`, which adds up the Stations' answers.
 
     `rows` is any one row of the right kind, and `fetch(row number)` returns one as an array.
     """
@@ -115,11 +119,11 @@ cdef class Relay(Passes):
         self.centres.forget_moves()
         return self.sums.gather()
 
-    cdef int take_cells(self, answers) except -1:
+    cdef int take_cells(self, answer) except -1:
         cdef Py_ssize_t cluster, size = self.sums.cell_size
         cdef cnp.ndarray cells = np.zeros((self.centres.count, size))
         cdef const double* cell
-        cells[:, cell_columns(self.sums)] = sum(answers)
+        cells[:, cell_columns(self.sums)] = answer
         for cluster in range(self.centres.count):
             cell = <double*> cnp.PyArray_DATA(cells) + cluster * size
             if memcmp(self.sums.cell(0, cluster), cell, size * sizeof(double)):
@@ -156,7 +160,7 @@ cdef class Relay(Passes):
 
     cdef int take_farthest(self, answers, Py_ssize_t count) except -1:
         distinct = {}
-        for key, row, values in sorted([entry for answer in answers for entry in answer]):
+        for key, row, values in sorted(answers):
             if len(distinct) < count and values not in distinct:
                 self.shortlist.entries[len(distinct)] = Ranked(key, row)
                 distinct[values] = row
@@ -173,10 +177,8 @@ cdef class Relay(Passes):
 
 cdef int add_answers(Total* total, answers) except -1:
     cdef bytes answer
-    cdef Py_ssize_t index
     for answer in answers:
-        for index in range(len(answer) // <Py_ssize_t> sizeof(Total)):
-            merge_total(total, <const Total*> <const char*> answer + index)
+        merge_total(total, <const Total*> <const char*> answer)
     return 0
 
 

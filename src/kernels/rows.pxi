@@ -81,10 +81,12 @@ cdef class Rows(Owner):
     @cython.final
     cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
         """Start loading a dense row, or the start of a long one, into the cache."""
-        cdef size_t at, size = 0 if self.sparse else self.n_features * (4 if self.single else 8)
-        cdef size_t start = <size_t> self.values + row * size
-        for at in range(start // CACHE_LINE, (start + min(size, 512) - 1) // CACHE_LINE + 1):
-            prefetch(<const char*> (at * CACHE_LINE))
+        cdef Py_ssize_t line, size = 0 if self.sparse else self.n_features * (4 if self.single else 8)
+        cdef const char* start = <const char*> self.values + row * size
+        size = min(size, 8 * CACHE_LINE)
+        for line in range(ceil_div(size, CACHE_LINE)):
+            prefetch(start + line * CACHE_LINE)
+        prefetch(start + size - 1)
 
     cdef Py_ssize_t start(self, Py_ssize_t row) noexcept nogil:
         """The index of the row's first value."""

@@ -20,6 +20,9 @@ cdef class Seeder(Job):
     cdef Centres centres, pool
     cdef Team team
     cdef Filter filter
+    cdef Coder coder  # None if codes are not worth making
+    cdef bint coarse  # whether the floors come from codes, and so are only estimates
+    cdef Coded* coded  # by worker
     cdef Survey survey
     cdef object report  # called with 1 as each centre is placed
     cdef uint64_t seed, n_draws
@@ -46,6 +49,8 @@ cdef class Seeder(Job):
         self.n_trials = min(2 + <Py_ssize_t> (1.5 * log(centres.count)), MOST_TRIALS)
         self.pool = Centres(rows, clamp(round_up(2 * centres.count, 16), 16, 64))
         self.filter = Filter(rows, self.pool, team)
+        if FAST_BYTES and can_encode(rows) and min(rows.n_features, centres.count) >= 48:
+            self.coder, self.coarse = Coder(self.filter), True
 
     cdef int run(self) except -1 nogil:
         cdef Py_ssize_t centre
@@ -67,10 +72,15 @@ cdef class Seeder(Job):
         cdef Py_ssize_t index, n_rows = self.rows.n_rows
         self.padded = round_up(n_rows, DRAW_BLOCK)
         self.blocks = cut(n_rows, SEEDING_BLOCK)
-        self.filter.prepare(self.survey.values.largest, False)
+        self.filter.prepare(self.survey.values.largest, self.coarse)
         self.batches = <Batch*> self.take(self.team.size, sizeof(Batch))
         for index in range(self.team.size):
             self.filter.make_batch(self.batches + index, 0, SEEDING_BATCH)
+        if self.coarse:
+            self.coder.prepare(True)
+            self.coded = <Coded*> self.take(self.team.size, sizeof(Coded))
+            for index in range(self.team.size):
+                self.coder.make_room(self.coded + index, SEEDING_BATCH)
         self.members = <int32_t*> self.take(SEEDING_BATCH, sizeof(int32_t))
         for index in range(SEEDING_BATCH):
             self.members[index] = index
@@ -110,7 +120,9 @@ cdef class Seeder(Job):
     cdef int refill_pool(self) except -1 nogil:
         cdef Py_ssize_t candidate, row
         cdef const float* costs = self.nearest
-        if self.accumulate(costs) == 0:  # Every row is a centre already: go by weight.
+        cdef double blur = self.accumulate(self.unsure), total = self.accumulate(costs)
+        self.coarse &= blur < total  # Else the codes can no longer tell the candidates apart.
+        if total == 0:  # Every row is a centre already: go by weight.
             costs = self.weights
             self.accumulate(costs)
         for candidate in range(self.pool.count):
@@ -118,7 +130,12 @@ cdef class Seeder(Job):
             self.drawn[candidate] = Ranked(self.nearest[row], row)
             self.pool.place(candidate, self.rows, row)
         self.filter.pack()
-        return self.team.run(<Task> self.score_pool, <void*> self, self.blocks.count)
+        if self.coarse:
+            self.coder.pack()
+        self.team.run(<Task> self.score_pool, <void*> self, self.blocks.count)
+        if self.coarse:
+            self.coder.rows_kept = True
+        return 0
 
     cdef double accumulate(self, const float* costs) noexcept nogil:
         cdef Py_ssize_t block, chunk, row
@@ -158,24 +175,36 @@ cdef class Seeder(Job):
         batch.first, batch.offsets = start_of(self.blocks, task), self.members
         while batch.first < stop:
             batch.count = min(SEEDING_BATCH, stop - batch.first)
-            self.rows.stage(self.filter.frame, &batch)
+            if self.coarse:
+                self.coder.stage(&batch, self.coded[worker])
+            else:
+                self.rows.stage(self.filter.frame, &batch)
             for panel in range(self.filter.n_panels):
                 for chunk in range(ceil_div(batch.count, FLOAT_LANES)):
-                    self.score_rows(&batch, chunk * FLOAT_LANES, panel)
+                    self.score_rows(&batch, chunk * FLOAT_LANES, panel, worker)
             batch.first += batch.count
 
-    cdef void score_rows(self, const Batch* batch, Py_ssize_t first, Py_ssize_t panel) noexcept nogil:
+    cdef void score_rows(
+        self, const Batch* batch, Py_ssize_t first, Py_ssize_t panel, Py_ssize_t worker
+    ) noexcept nogil:
         cdef Py_ssize_t half, lane, count = min(FLOAT_LANES, batch.count - first)
         cdef Floats norms = load_first(batch.norms + first, count), zero = splat(<float> 0)
-        cdef Floats bases = base_of(self.filter.margin, norms)
-        cdef Floats unsure = ceiling_of(self.filter.margin, zero, norms) * splat(<float> 16)
+        cdef Floats bases, blur = zero
         cdef float* floors = self.floors + panel * PANEL * self.padded + batch.first + first
         cdef float scores[FLOAT_LANES * PANEL]
         cdef Floats square[FLOAT_LANES]
         if count < FLOAT_LANES:
             memset(scores, 0, sizeof(scores))
-        store(self.unsure + batch.first + first, unsure)
-        self.filter.score(batch, self.members + first, count, panel, scores)
+        if self.coarse:
+            self.coder.score(self.coded[worker], self.members + first, count, panel, scores)
+            gather_columns(&square[0], <const float*> self.coded[worker].codes, self.members + first, 4, 4)
+            norms = square[1]  # A centre near the row has about the row's slack.
+            blur = square[2] * square[2] * splat(<float> 16)
+        else:
+            self.filter.score(batch, self.members + first, count, panel, scores)
+        bases = base_of(self.filter.margin, norms)
+        blur = blur + ceiling_of(self.filter.margin, zero, norms)
+        store(self.unsure + batch.first + first, minimum(blur * splat(<float> 16), splat(HUGE)))
         for half in range(self.filter.panel_size(panel) // FLOAT_LANES):
             across_rows(square, scores, half)
             for lane in range(FLOAT_LANES):
@@ -226,7 +255,8 @@ cdef class Seeder(Job):
             floor, nearest = load(floors + first), load(self.nearest + first)
             unsure = load(self.unsure + first)
             store(self.nearest + first, where_below(floor, unsure, nearest, minimum(floor, nearest)))
-            in_doubt = below(floor, minimum(unsure, nearest))
+            in_doubt = below(floor, unsure if self.coarse else minimum(unsure, nearest))
+            in_doubt &= first_lanes(self.rows.n_rows - first)
             while in_doubt:
                 row = first + lowest_bit(in_doubt)
                 in_doubt &= in_doubt - 1

@@ -9,6 +9,7 @@ cdef enum:
 
 cdef enum Term:  # What a feature adds to a pair's sum. With d = |a - b| * factor:
     PRODUCT_TERM  # a * b
+    BYTES_TERM  # the products of the four bytes in a and in b, to an integer sum
     SQUARE_TERM  # d * d
     ABSOLUTE_TERM  # d
     WHOLE_POWER_TERM  # d ** exponent
@@ -44,6 +45,9 @@ cdef inline Reals with_term(
     """`total` with one more feature, whose values are a and b. A constant factor of 1 is free."""
     if term == PRODUCT_TERM:
         return multiply_add(a, b, total)
+    if Reals is Floats:
+        if term == BYTES_TERM:
+            return add_byte_products(total, a, b)
     cdef Reals zero = filled(a, 0), difference = (a - b) * factor
     if term == SQUARE_TERM:
         return multiply_add(difference, difference, total)

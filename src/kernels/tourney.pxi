@@ -38,9 +38,7 @@ cdef class Tourney(Owner):
     cdef Bounds bounds
     cdef bint coarse  # whether the scores are the codes'
     cdef int64_t n_scored, n_remeasured  # coarse distances, and those done again in float32
-    cdef const char** digits
-    cdef Code* codes
-    cdef char* digit_room
+    cdef Coded coded
     cdef float* standings  # four a member: norm, slack, upper bound, and one to spare
     cdef float** lowers
     cdef int32_t* last_entries
@@ -67,9 +65,7 @@ cdef class Tourney(Owner):
         self.entries = <Entry*> self.take(most_entries, sizeof(Entry))
         self.entry_scores = <float*> self.take(most_entries, PANEL * sizeof(float))
         if self.coarse:
-            self.digits = <const char**> self.take(size, sizeof(char*))
-            self.codes = <Code*> self.take(size, sizeof(Code))
-            self.digit_room = <char*> self.take(size, self.coder.stride)
+            self.coder.make_room(&self.coded, size)
         return 0
 
     cdef void open(self, const float* uppers) noexcept nogil:
@@ -79,46 +75,18 @@ cdef class Tourney(Owner):
         cdef float* standing
         if self.n_remeasured * REMEASURE_COST > self.n_scored + TRIAL_DISTANCES:
             self.coarse = False  # Codes do not suit these rows.
-        if not self.coarse:
-            self.filter.rows.stage(self.filter.frame, batch)
-        elif not self.coder.rows_kept:
-            self.encode_rows()
+        if self.coarse:
+            self.coder.stage(batch, self.coded)
         else:
-            self.fetch_codes()
+            self.filter.rows.stage(self.filter.frame, batch)
         self.n_entries = 0
         for member in range(batch.count):
             row, standing = batch.first + batch.offsets[member], self.standings + 4 * member
-            standing[0] = self.codes[member].norm if self.coarse else batch.norms[member]
-            standing[1] = self.codes[member].slack if self.coarse else 0
+            standing[0] = self.coded.codes[member].norm if self.coarse else batch.norms[member]
+            standing[1] = self.coded.codes[member].slack if self.coarse else 0
             standing[2] = uppers[row] if uppers and standing[0] < HUGE else INFINITY
             self.lowers[member] = lowers_of(self.bounds, row) if self.bounds.lowers else NULL
             self.last_entries[member], self.n_finalists[member] = -1, 0
-
-    cdef void encode_rows(self) noexcept nogil:
-        cdef Batch few = self.desk.batch
-        cdef Py_ssize_t member, row, stride = self.coder.stride
-        cdef char* digits
-        for member in range(self.desk.batch.count):
-            if member % FLOAT_LANES == 0:  # a few at a time, so that they stay in the cache
-                few.offsets = self.desk.batch.offsets + member
-                few.count = min(FLOAT_LANES, self.desk.batch.count - member)
-                self.filter.rows.stage(self.filter.frame, &few)
-            row, digits = few.first + self.desk.batch.offsets[member], self.digit_room + member * stride
-            if self.coder.row_digits:
-                digits = self.coder.row_digits + row * stride
-            self.digits[member] = digits
-            self.codes[member] = encode(few.points + member % FLOAT_LANES * stride, stride, digits, 0)
-            if self.coder.row_digits:
-                self.coder.row_codes[row] = self.codes[member]
-
-    cdef void fetch_codes(self) noexcept nogil:
-        cdef Py_ssize_t member, row, line, stride = self.coder.stride
-        for member in range(self.desk.batch.count):
-            row = self.desk.batch.first + self.desk.batch.offsets[member]
-            self.digits[member] = self.coder.row_digits + row * stride
-            self.codes[member] = self.coder.row_codes[row]
-            for line in range(ceil_div(stride, CACHE_LINE)):
-                prefetch(self.digits[member] + line * CACHE_LINE)
 
     cdef inline float upper(self, Py_ssize_t member) noexcept nogil:
         return self.standings[4 * member + 2]
@@ -134,7 +102,7 @@ cdef class Tourney(Owner):
         while count > 0:
             size = min(count, FLOAT_LANES)
             if self.coarse:
-                self.coder.score(self.digits, self.codes, members, size, panel, self.desk.scores)
+                self.coder.score(self.coded, members, size, panel, self.desk.scores)
             else:
                 self.filter.score(&self.desk.batch, members, size, panel, self.desk.scores)
             self.screen(panel, members, size)

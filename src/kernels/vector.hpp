@@ -74,7 +74,12 @@ template <class T> PRIMITIVE Vec<T> operator-(Vec<T> a, Vec<T> b) { return {a.la
 template <class T> PRIMITIVE Vec<T> operator*(Vec<T> a, Vec<T> b) { return {a.lanes * b.lanes}; }
 template <class T> PRIMITIVE Vec<T> operator/(Vec<T> a, Vec<T> b) { return {a.lanes / b.lanes}; }
 
-template <class T> PRIMITIVE Vec<T> splat(T value) { return {value - decltype(Vec<T>::lanes){}}; }
+// Copies the bits, whatever they are.
+template <class T> PRIMITIVE Vec<T> splat(T value) {
+    typename Vec<T>::Integer bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    return {(decltype(Vec<T>::lanes))(typename Vec<T>::Integers{} + bits)};
+}
 
 // a * b + c, rounded once or twice, whichever is faster.
 template <class T> PRIMITIVE Vec<T> multiply_add(Vec<T> a, Vec<T> b, Vec<T> c) {

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from protoclust import GaussianMixture
+from protoclust._engine.blocks import OneBlock
 from protoclust.mixture.passes import Request, sum_moments
 from tests.mixture import reference
 from tests.mixture.reference import FORMS, problem
@@ -85,6 +86,8 @@ def test_the_moments_of_blocks_add_up(n_matrices):
     X, start = problem("full", 1000, 4, 3)
     mixture = GaussianMixture(**start).fit(X)._mixture(4)
     request = Request(mixture.means, n_matrices)
-    whole, head, tail = (sum_moments(B, None, mixture, request, 1) for B in (X, X[:77], X[77:]))
+    whole, head, tail = (
+        sum_moments(OneBlock(B, None, 1), mixture, request) for B in (X, X[:77], X[77:])
+    )
     for name, total in vars(head + tail).items():
         assert_allclose(total, getattr(whole, name), 1e-12, 1e-11)

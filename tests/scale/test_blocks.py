@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from protoclust import KMeans
+from protoclust import GaussianMixture, KMeans
 from protoclust._engine import blocks
 
 rng = np.random.default_rng(0)
@@ -38,9 +38,23 @@ def assert_same(rows, data, weights=None, lazy_weights=None, **settings):
     assert (model.inertia_, model.n_iter_) == (expected.inertia_, expected.n_iter_)
     assert_array_equal(model.labels_, expected.labels_)
     assert_array_equal(model.predict(data), expected.labels_)
+    assert_allclose(model.transform(data), expected.transform(rows), rtol=1e-4)
     assert model.score(data, sample_weight=weights_given) == -expected.inertia_
     assert not blocks._kept
     return model
+
+
+def assert_same_mixture(rows, data, form):
+    expected, model = (
+        GaussianMixture(4, covariance_type=form, random_state=0).fit(source, sample_weight=WEIGHTS)
+        for source in (rows, data)
+    )
+    rtol = max(1e-9, float(np.finfo(model.means_.dtype).eps))
+    for name in ("weights_", "means_", "covariances_", "lower_bound_", "n_iter_"):
+        assert_allclose(getattr(model, name), getattr(expected, name), rtol=rtol)
+    assert_array_equal(model.predict(data), expected.predict(rows))
+    assert_allclose(model.predict_proba(data), expected.predict_proba(rows), atol=100 * rtol)
+    assert model.bic(data) == pytest.approx(expected.bic(rows), rel=rtol)
 
 
 def mapped(folder, rows):
@@ -75,6 +89,15 @@ def test_a_memory_map_is_never_read_whole(tmp_path, monkeypatch, dtype):
 def test_dask_arrays(chunks, weights, settings):
     model = assert_same(X, da.from_array(X, chunks), weights, **settings)
     assert isinstance(model.labels_, da.Array)
+
+
+@pytest.mark.parametrize("form", ["full", "tied", "diag", "spherical"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2"])
+def test_mixtures(tmp_path, monkeypatch, form, dtype):
+    monkeypatch.setattr(blocks, "_MAPPED_BLOCK_BYTES", 150_000)
+    rows = X.astype(dtype)
+    assert_same_mixture(rows, mapped(tmp_path, rows), form)
+    assert_same_mixture(rows, da.from_array(rows, ((1, 0, 19_000, 999), 5)), form)
 
 
 @pytest.mark.parametrize("refine", ["auto", True])
@@ -118,7 +141,8 @@ def test_a_cluster_gives_the_same_result_even_if_a_worker_dies(monkeypatch):
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         rows = da.from_array(X, 3000)
         assert_same(X, rows, WEIGHTS)
-        passes, plain_map = [], DaskBlocks.map
+        assert_same_mixture(X, rows, "full")
+        passes, plain_map = [], DaskBlocks.total
 
         def map_and_kill(self, *arguments):
             passes.append(1)
@@ -126,6 +150,6 @@ def test_a_cluster_gives_the_same_result_even_if_a_worker_dies(monkeypatch):
                 next(iter(cluster.workers.values())).process.process._process.kill()
             return plain_map(self, *arguments)
 
-        monkeypatch.setattr(DaskBlocks, "map", map_and_kill)
+        monkeypatch.setattr(DaskBlocks, "total", map_and_kill)
         assert assert_same(X, rows, init=X[:6], tol=0).n_iter_ > 4
         assert not any(client.run(lambda: len(blocks._kept)).values())

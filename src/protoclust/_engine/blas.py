@@ -11,7 +11,7 @@ _THREADED_WIDTH = 32  # Narrower matrices seldom wake a BLAS thread.
 
 @cache
 def _controller() -> Any:
-    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
+    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import mmap
+import operator
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
@@ -40,6 +42,10 @@ class Blocks(ABC):
     @abstractmethod
     def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
         """`task(block, *arguments)` for each block, in order."""
+
+    @abstractmethod
+    def total(self, task: Callable[..., T], *arguments: Any) -> T:
+        """The sum, by `+`, of what `map` would list."""
 
     @abstractmethod
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
@@ -79,11 +85,32 @@ def _take(block: Block, wanted: NDArray[np.intp]) -> FloatArray:
     return block.X[wanted[start:stop] - block.first_row]
 
 
+def add_up(parts: Iterable[T]) -> T:
+    return reduce(operator.add, parts)
+
+
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """float32 stays float32, and other numbers become float64."""
     if dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, not {dtype}.")
     return np.dtype(np.float32 if (dtype.kind, dtype.itemsize) == ("f", 4) else np.float64)
+
+
+class OneBlock(Blocks):
+    """Checked rows in one piece, for code that is written for blocks."""
+
+    def __init__(self, X: FloatArray, sample_weight: Any, n_jobs: int | None) -> None:
+        self.block = Block(X, check_weights(sample_weight, len(X)), 0, n_jobs)
+        self.shape, self.dtype = X.shape, X.dtype
+
+    def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
+        return [task(self.block, *arguments)]
+
+    def total(self, task: Callable[..., T], *arguments: Any) -> T:
+        return task(self.block, *arguments)
+
+    def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
+        return task(self.block, *arguments)
 
 
 class ConvertedBlocks(Blocks):
@@ -104,6 +131,9 @@ class ConvertedBlocks(Blocks):
 
     def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
         return [task(block, *arguments) for block in self]
+
+    def total(self, task: Callable[..., T], *arguments: Any) -> T:
+        return add_up(task(block, *arguments) for block in self)
 
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
         joined = np.empty((self.shape[0], *like.shape[1:]), like.dtype)
@@ -128,6 +158,8 @@ def is_dask(X: Any) -> bool:
 
 def as_blocks(X: Any, sample_weight: Any, n_jobs: int | None, *, keep: bool) -> Blocks | None:
     """X as blocks, or None if it belongs in one piece. `keep` says that many passes will follow."""
+    if isinstance(X, Blocks):
+        return X
     if is_dask(X):
         from protoclust._engine.dask_blocks import DaskBlocks
 

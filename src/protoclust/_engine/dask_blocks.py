@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.blocks import Block, Blocks, float_type, is_dask
+from protoclust._engine.blocks import Block, Blocks, add_up, float_type, is_dask
 from protoclust._engine.extras import require
 from protoclust._engine.validation import check_weights
 
@@ -53,11 +53,24 @@ class DaskBlocks(Blocks):
         call = _Call(task, arguments)
         if not self._groups:
             return list(dask.compute(*(dask.delayed(call)(block) for block in self._blocks)))
-        groups = [[self._blocks[index] for index in group] for group in self._groups]
-        answers = self._client.gather(self._client.map(call.each, groups, pure=False))
+        answers = self._on_groups(call.each)
         pairs = (zip(*both, strict=True) for both in zip(self._groups, answers, strict=True))
         by_index = dict(pair for group in pairs for pair in group)
         return [by_index[index] for index in range(len(self._blocks))]
+
+    def total(self, task: Callable[..., T], *arguments: Any) -> T:
+        call = _Call(task, arguments)
+        if self._groups:
+            return add_up(self._on_groups(call.total))
+        parts = [dask.delayed(call)(block) for block in self._blocks]
+        while len(parts) > 1:
+            parts = [dask.delayed(add_up)(parts[i : i + 16]) for i in range(0, len(parts), 16)]
+        total: T = parts[0].compute()
+        return total
+
+    def _on_groups(self, function: Callable[[list[Block]], T]) -> list[T]:
+        groups = [[self._blocks[index] for index in group] for group in self._groups]
+        return list(self._client.gather(self._client.map(function, groups, pure=False)))
 
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
         call = dask.delayed(_Call(task, arguments))
@@ -99,6 +112,9 @@ class _Call:
 
     def each(self, blocks: list[Block]) -> list[Any]:
         return [self(block) for block in blocks]
+
+    def total(self, blocks: list[Block]) -> Any:
+        return add_up(map(self, blocks))
 
 
 def _as_matrix(X: Any) -> Any:

@@ -55,7 +55,7 @@ def check_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> Mat
     check_is_fitted(estimator)
     if hasattr(X, "columns"):
         validate_data(estimator, X, reset=False, skip_check_array=True)
-        return check_matrix(X)
+        return check_matrix(X, accept_sparse=accept_sparse)
     matrix = check_matrix(X, accept_sparse=accept_sparse)
     return validate_data(estimator, matrix, reset=False, skip_check_array=True)
 

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from protoclust._engine import isa
-from protoclust._engine.blocks import as_blocks, is_dask
+from protoclust._engine.blocks import OneBlock, as_blocks, is_dask
 from protoclust._engine.parameters import check_choice
 from protoclust._engine.validation import (
     FloatArray,
@@ -36,6 +36,8 @@ def pose(
     X: Any, sample_weight: Any, settings: Settings, team: isa.kernels.Team | None = None
 ) -> Problem:
     """Check the rows and weights that a model is to be fitted on."""
+    if isinstance(X, OneBlock):
+        X, sample_weight = X.block.X, X.block.weights
     needs_all_rows = settings.metric == "manhattan"  # Medians do not merge as sums do.
     if needs_all_rows and is_dask(X):
         raise ValueError("The Manhattan metric needs rows in memory or a memory map, not in Dask.")

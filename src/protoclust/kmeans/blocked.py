@@ -82,7 +82,7 @@ class BlockedProblem(Problem):
     def _cost(self, centres: FloatArray) -> float:
         centres = unit_length(centres) if self.settings.metric == "cosine" else centres
         run = Run("", self.settings, self.survey, 0)
-        return isa.kernels.join_totals(self.blocks.map(_ask, run, centres, "total_cost", None))
+        return isa.kernels.join_totals(self.blocks.total(_ask, run, centres, "total_cost", None))
 
     @contextmanager
     def _passes(self, start: FloatArray, count: int) -> Iterator[isa.kernels.Passes]:
@@ -93,7 +93,7 @@ class BlockedProblem(Problem):
             yield isa.kernels.Relay(
                 one_row.rows,
                 one_row.make_centres(count, start),
-                lambda *question: self.blocks.map(_ask, run, *question),
+                lambda *question: self.blocks.total(_ask, run, *question),
                 lambda row: self.take(np.array([row])),
             )
 

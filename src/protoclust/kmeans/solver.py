@@ -13,13 +13,12 @@ from protoclust._engine.jobs import Steps, run, run_together
 from protoclust._engine.parameters import check_choice, check_integer
 from protoclust._engine.threads import make_team
 from protoclust._engine.validation import FloatArray
-from protoclust.kmeans import starts
+from protoclust.kmeans import refinement, starts
 from protoclust.kmeans.local import LocalProblem, pass_work
 from protoclust.kmeans.problem import Problem, Solution
 
 # Below this many multiply-adds a pass, threads do better with a fit each than sharing one.
 SMALL_WORK = 20_000_000
-K = dict(spare=5, per=8, base=40, work=3e7, ratio=4, most=600, pat=12, tpat=60, first=20)
 
 
 class Plan(NamedTuple):
@@ -96,25 +95,9 @@ def _restart(problem: Problem, plan: Plan, seed: int, state: Any) -> Steps[Solut
         sample = yield from starts.summarize(problem, seed)
         start = yield from sample.seed(seed)
     if plan.refine and k > 1:
-        start = yield from _refine(problem, sample, start, plan, seed + 2**62)
+        start = yield from (
+            refinement.thorough(problem, start, seed + 2**62)
+            if plan.refine is True
+            else refinement.bounded(problem, sample, start, plan.n_init, seed + 2**62)
+        )
     return (yield from problem.converge(start))
-
-
-def _refine(
-    problem: Problem, sample: Problem, start: FloatArray, plan: Plan, seed: int
-) -> Steps[FloatArray]:
-    k, max_iter = len(start), problem.settings.max_iter
-    work = sample.n_rows * (k + 16) * (problem.n_features + 8)
-    effort: isa.kernels.Effort = {
-        "depth": min(max(K["spare"], k // 20), k // 2 + 1),
-        "per_breath": min(K["per"], max_iter),
-        "iterations": 2**62,
-        "patience": K["tpat"],
-    }
-    if plan.refine is True:
-        return problem.breathe(start, max_iter, effort, seed)
-    iterations = K["base"] + K["work"] / work + K["ratio"] * problem.n_rows / sample.n_rows
-    effort["iterations"] = int(min(iterations, K["most"]) / plan.n_init)
-    effort["patience"] = K["pat"]
-    first = max_iter if sample.n_rows == problem.n_rows else min(max_iter, K["first"])
-    return sample.breathe(start, first, effort, seed)

@@ -20,10 +20,11 @@ def summarize(problem: Problem, seed: int) -> Steps[LocalProblem]:
     """The rows in memory or, if there are many for each centre, a weighted sample of them."""
     k, n_rows = problem.settings.n_clusters, problem.n_rows
     affordable = _SAMPLE_BYTES * n_rows // max(problem.n_bytes, 1)
-    size = max(min(max(128 * k, 4096), affordable), 8 * k)
+    cheap = min(n_rows // 12, 400_000 // (problem.n_features + 2))
+    size = max(min(max(128 * k, 4096, cheap), affordable), 8 * k)
     if n_rows <= 2 * size:
         return problem.in_memory()
-    pilot = draw_rows(problem, max(size // 4, 4 * k), seed)
+    pilot = draw_rows(problem, max(min(size // 4, 32 * k), 4 * k), seed)
     rough = yield from problem.subset(np.sort(pilot), None).seed(seed)
     return problem.sample(rough, size, seed + 2**63)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from protoclust._engine.blocks import Blocks, OneBlock, as_blocks
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
-from protoclust._engine.validation import FloatArray, check_features, check_weights
+from protoclust._engine.validation import FloatArray, check_columns, check_features, check_matrix
 from protoclust.mixture.covariance import FORMS, Doubles, Form
 from protoclust.mixture.passes import Mixture, Moments, Output, Request, describe_rows, sum_moments
 from protoclust.mixture.starts import check_shaped
@@ -28,15 +30,15 @@ class MixtureModel(DensityMixin, BaseEstimator):
     covariances_: FloatArray
     precisions_cholesky_: FloatArray
 
-    def predict(self, X: Any) -> NDArray[np.int64]:
+    def predict(self, X: Any) -> Any:
         """The index of each row's likeliest component. The lowest wins a tie."""
         return self._describe(X, "labels")
 
-    def predict_proba(self, X: Any) -> FloatArray:
+    def predict_proba(self, X: Any) -> Any:
         """Each component's posterior probability, of shape (n_samples, n_components)."""
         return self._describe(X, "probabilities")
 
-    def score_samples(self, X: Any) -> FloatArray:
+    def score_samples(self, X: Any) -> Any:
         """The log of the mixture's density at each row."""
         return self._describe(X, "log_densities")
 
@@ -76,14 +78,23 @@ class MixtureModel(DensityMixin, BaseEstimator):
             rows[:] = means[component] + self._form().colour(rows, covariances, component)
         return X, np.repeat(np.arange(len(counts)), counts)
 
-    def _describe(self, X: Any, output: Output) -> NDArray[Any]:
-        X = check_features(self, X, accept_sparse=False)
-        return describe_rows(X, self._mixture(X.shape[1]), output, self.n_jobs)
+    def _describe(self, X: Any, output: Output) -> Any:
+        blocks = self._blocks(X, None, fitted=True)
+        return describe_rows(blocks, self._mixture(blocks.shape[1]), output)
 
     def _sum(self, X: Any, sample_weight: Any) -> Moments:
-        X = check_features(self, X, accept_sparse=False)
-        weights = check_weights(sample_weight, X.shape[0])
-        return sum_moments(X, weights, self._mixture(X.shape[1]), Request(), self.n_jobs)
+        blocks = self._blocks(X, sample_weight, fitted=True)
+        return sum_moments(blocks, self._mixture(blocks.shape[1]), Request())
+
+    def _blocks(self, X: Any, sample_weight: Any, *, fitted: bool, keep: bool = False) -> Blocks:
+        """The checked rows. If `fitted`, they must have the model's columns."""
+        if blocks := as_blocks(X, sample_weight, self.n_jobs, keep=keep):
+            if fitted:
+                check_is_fitted(self)
+                check_columns(self, X, blocks.shape[1])
+            return blocks
+        matrix = (partial(check_features, self) if fitted else check_matrix)(X, accept_sparse=False)
+        return OneBlock(matrix, sample_weight, self.n_jobs)
 
     def _n_parameters(self) -> int:
         n_components, n_features = np.shape(self.means_)

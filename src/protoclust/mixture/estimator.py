@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from protoclust._engine.blas import serial_blas
+from protoclust._engine.blocks import Blocks
 from protoclust._engine.parameters import (
     RandomStateLike,
     check_choice,
@@ -22,11 +22,6 @@ from protoclust._engine.parameters import (
     draw_seed,
 )
 from protoclust._engine.validation import (
-    FloatArray,
-    Weights,
-    check_features,
-    check_matrix,
-    check_weights,
     record_features,
 )
 from protoclust.kmeans import KMeans
@@ -158,23 +153,22 @@ class GaussianMixture(MixtureModel):
         verbose = check_verbose(self.verbose)
         check_integer("verbose_interval", self.verbose_interval, 1)
 
-        matrix = (partial(check_features, self) if warm else check_matrix)(X, accept_sparse=False)
-        if matrix.shape[0] < max(k, 2):
+        blocks = self._blocks(X, sample_weight, fitted=warm, keep=True)
+        if blocks.shape[0] < max(k, 2):
             raise ValueError(
                 "Expected n_samples >= n_components, and at least 2, but got "
-                f"n_components = {k}, n_samples = {matrix.shape[0]}."
+                f"n_components = {k}, n_samples = {blocks.shape[0]}."
             )
-        weights = check_weights(sample_weight, matrix.shape[0])
-        check_values(matrix, weights, self.n_jobs)
-        em = EM(partial(sum_moments, matrix, weights, n_jobs=self.n_jobs), self._form(), reg_covar)
+        check_values(blocks)
+        em = EM(partial(sum_moments, blocks), self._form(), reg_covar)
         if warm:
-            estimates, bound = iter([self._last_estimate(k, matrix.shape[1])]), self.lower_bound_
+            estimates, bound = iter([self._last_estimate(k, blocks.shape[1])]), self.lower_bound_
         else:
-            estimates, bound = self._starts(em, matrix, weights, k, n_init), -math.inf
-        with serial_blas(matrix.shape[1]), np.errstate(all="ignore"):  # Results are checked.
+            estimates, bound = self._starts(em, blocks, k, n_init), -math.inf
+        with serial_blas(blocks.shape[1]), np.errstate(all="ignore"):  # Results are checked.
             runs = (em.converge(start, bound, max_iter, tol, verbose) for start in estimates)
             best = max(runs, key=lambda run: run.lower_bound)
-            attributes = _attributes(best, matrix.dtype)
+            attributes = _attributes(best, blocks.dtype)
         if max_iter and not best.converged:
             warnings.warn(
                 f"Best performing initialization did not converge in max_iter={max_iter} "
@@ -182,19 +176,17 @@ class GaussianMixture(MixtureModel):
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        record_features(self, X, matrix)
+        record_features(self, X, blocks)
         self.__dict__.update(attributes)
         return self
 
-    def fit_predict(self, X: Any, y: None = None, sample_weight: Any = None) -> NDArray[np.int64]:
+    def fit_predict(self, X: Any, y: None = None, sample_weight: Any = None) -> Any:
         """Fit the mixture, and return each row's likeliest component. `y` is ignored."""
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def _starts(
-        self, em: EM, X: FloatArray, weights: Weights, k: int, n_init: int
-    ) -> Iterator[Estimate]:
+    def _starts(self, em: EM, blocks: Blocks, k: int, n_init: int) -> Iterator[Estimate]:
         given = starts.check_given(
-            self.weights_init, self.means_init, self.precisions_init, em.form, k, X.shape[1]
+            self.weights_init, self.means_init, self.precisions_init, em.form, k, blocks.shape[1]
         )
         first_seed = draw_seed(self.random_state)
         if given.means is not None:
@@ -207,11 +199,11 @@ class GaussianMixture(MixtureModel):
         later_seeds = np.random.SeedSequence(first_seed).generate_state(n_init - 1).tolist()
         for seed in (first_seed, *later_seeds):
             if self.init_params == "random":
-                yield given.override(starts.at_random(em, k, X.shape, seed))
+                yield given.override(starts.at_random(em, k, blocks.shape, seed))
             else:
                 recipe = starts.KMEANS_RECIPES[self.init_params]
                 kmeans = KMeans(k, n_init=1, n_jobs=self.n_jobs, random_state=seed, **recipe)
-                centres = kmeans.fit(X, sample_weight=weights).cluster_centers_
+                centres = kmeans.fit(blocks).cluster_centers_
                 yield given.override(starts.from_centres(em, centres.astype(np.float64)))
 
     def _last_estimate(self, k: int, n_features: int) -> Estimate:

@@ -1,4 +1,4 @@
-"""Every pass that a mixture makes over rows. Each takes one block, of any length."""
+"""Every pass that a mixture makes over rows."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._engine import isa
-from protoclust._engine.rows import as_rows, survey
+from protoclust._engine.blocks import Block, Blocks
+from protoclust._engine.rows import as_rows, check_survey, join_surveys
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray, Weights
 from protoclust.mixture.covariance import Doubles, Form
 
 Output = Literal["labels", "log_densities", "probabilities"]
@@ -51,37 +51,49 @@ class Moments:
         return Moments(**{name: own + vars(other)[name] for name, own in vars(self).items()})
 
 
-def sum_moments(
-    X: FloatArray, weights: Weights, mixture: Mixture, request: Request, n_jobs: int | None
-) -> Moments:
+def sum_moments(blocks: Blocks, mixture: Mixture, request: Request) -> Moments:
     """The E step, with the sums that the M step needs."""
-    densities = _densities(X, weights, mixture, request, n_jobs)
-    moments = Moments(*isa.kernels.MomentSum(densities, **vars(request)).collect())
+    return blocks.total(_sum_block, mixture, request)
+
+
+def describe_rows(blocks: Blocks, mixture: Mixture, output: Output) -> Any:
+    """Each row's likeliest component, its log density, or its posterior probabilities."""
+    shape = (0, len(mixture.means)) if output == "probabilities" else (0,)
+    like = np.empty(shape, np.int64 if output == "labels" else blocks.dtype)
+    return blocks.map_rows(_describe_block, like, mixture, output, like)
+
+
+def check_values(blocks: Blocks) -> None:
+    """Raise unless the rows are finite, and their weighted squares fit a float64."""
+    check_survey(join_surveys(blocks.map(_survey_block)), blocks.shape[1])
+
+
+def _sum_block(block: Block, mixture: Mixture, request: Request) -> Moments:
+    densities = _densities(block, mixture, request)
+    anchors = None if request.anchors is None else np.require(request.anchors, None, "CA")
+    summer = isa.kernels.MomentSum(densities, anchors, request.n_matrices, request.hard)
+    moments = Moments(*summer.collect())
     if not math.isfinite(moments.log_likelihood):
-        _refuse(X, n_jobs)
+        _refuse(block)
     return moments
 
 
-def describe_rows(
-    X: FloatArray, mixture: Mixture, output: Output, n_jobs: int | None
+def _describe_block(
+    block: Block, mixture: Mixture, output: Output, like: NDArray[Any]
 ) -> NDArray[Any]:
-    """Each row's likeliest component, its log density, or its posterior probabilities."""
-    shape = (len(X), len(mixture.means)) if output == "probabilities" else (len(X),)
-    result: NDArray[Any] = np.empty(shape, np.int64 if output == "labels" else X.dtype)
-    densities = _densities(X, None, mixture, Request(), n_jobs)
-    if not isa.kernels.Posteriors(densities).fill(**{output: result}):
-        _refuse(X, n_jobs)
+    result = np.empty((len(block.X), *like.shape[1:]), like.dtype)
+    if not isa.kernels.Posteriors(_densities(block, mixture, Request())).fill(**{output: result}):
+        _refuse(block)
     return result
 
 
-def check_values(X: FloatArray, weights: Weights, n_jobs: int | None) -> None:
-    """Raise unless the rows are finite, and their weighted squares fit a float64."""
-    survey(as_rows(X, weights), make_team(n_jobs, 4 * X.size))
+def _survey_block(block: Block) -> isa.kernels.Survey:
+    team = make_team(block.n_jobs, 4 * block.X.size)
+    return isa.kernels.Surveyor(as_rows(block.X, block.weights), team).survey()
 
 
-def _densities(
-    X: FloatArray, weights: Weights, mixture: Mixture, request: Request, n_jobs: int | None
-) -> isa.kernels.Densities:
+def _densities(block: Block, mixture: Mixture, request: Request) -> isa.kernels.Densities:
+    X, weights, _, n_jobs = block
     n_components, n_features = mixture.means.shape
     factors = mixture.form.expand(mixture.factors, n_features)
     diagonals = factors if factors.ndim == 2 else factors.diagonal(axis1=1, axis2=2)
@@ -92,11 +104,13 @@ def _densities(
         log_peaks[:] = 0
     row_work = factors.size + request.n_matrices * n_features**2
     team = make_team(n_jobs, len(X) * (row_work + n_components * (4 * n_features + 40)))
-    return isa.kernels.Densities(as_rows(X, weights), team, mixture.means, factors, log_peaks)
+    # They may arrive on a worker at any address.
+    parameters = (np.require(part, None, "CA") for part in (mixture.means, factors, log_peaks))
+    return isa.kernels.Densities(as_rows(X, weights), team, *parameters)
 
 
-def _refuse(X: FloatArray, n_jobs: int | None) -> NoReturn:
-    check_values(X, None, n_jobs)
+def _refuse(block: Block) -> NoReturn:
+    check_survey(_survey_block(block), block.X.shape[1])
     raise ValueError(
         "The log-likelihood overflows: the magnitude of X or sample_weight is too large for "
         "components so narrow. Rescale the data."

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .rows import Centres, Doubles, Report, Rows, Survey, Team
+from .rows import Centres, Doubles, Rows, Team
 
 class Search:
     centres: Centres

@@ -1,0 +1,161 @@
+"""Times fit, predict and transform on random shapes, beside scikit-learn, intelex and faiss.
+
+It also times our other search strategies, to check the automatic choice. All run in one process
+with a pause between turns, so this finds slow corners; `python -m benchmarks` gives the figures.
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from benchmarks.suites.kmeans import MODULES, blas_environment
+from benchmarks.harness import OURS
+from protoclust._engine import isa
+
+KINDS = ("clustered", "structureless", "duplicated", "sorted", "far")
+FORMS = ("C", "C", "C", "Fortran", "DataFrame", "sparse", "weighted")
+ITERATIONS = 15
+MOST_BYTES = 2e9
+
+
+class Shape(NamedTuple):
+    n: int
+    d: int
+    k: int
+    dtype: str
+    kind: str
+    form: str
+
+
+def draw_shape(rng: np.random.Generator, most_work: float) -> Shape:
+    while True:
+        n, d, k = (
+            int(low * (high / low) ** rng.random())
+            for low, high in [(100, 1e7), (1, 2049), (2, 16385)]
+        )
+        if n >= 4 * k and 8 * n * d < MOST_BYTES and n * (k + 30) * (d + 30) < most_work:
+            return Shape(
+                n, d, k, *(str(rng.choice(options)) for options in [("f4", "f8"), KINDS, FORMS])
+            )
+
+
+def make_rows(shape: Shape, rng: np.random.Generator) -> tuple[Any, np.ndarray, Any]:
+    """The rows, a start and the weights."""
+    n, d, k, dtype, kind, form = shape
+    X = rng.standard_normal((n, d), dtype)
+    groups = rng.integers(k, size=n)
+    if kind == "duplicated":
+        X = X[rng.integers(max(n // 10, 2 * k), size=n)]
+    elif kind != "structureless":
+        X += 3 * rng.standard_normal((k, d), dtype)[np.sort(groups) if kind == "sorted" else groups]
+    if kind == "far":
+        X += 1000
+    if form == "sparse":
+        X *= rng.random((n, d), np.float32) < max(0.05, 3 / d)
+    start = X[rng.choice(n, k, replace=False)]
+    convert = {"Fortran": np.asfortranarray, "DataFrame": pd.DataFrame, "sparse": sparse.csr_matrix}
+    return convert.get(form, np.asarray)(X), start, rng.random(n) if form == "weighted" else None
+
+
+def seconds(call: Callable[[], Any]) -> float:
+    """The best of the runs that fit in a fifth of a second."""
+    time.sleep(0.05)
+    times: list[float] = []
+    while sum(times) < 0.2 and len(times) < 20:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def faiss_fit(X: np.ndarray, start: np.ndarray, weights: Any, n_iter: int) -> None:
+    limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
+    model = import_module("faiss").Kmeans(X.shape[1], len(start), niter=n_iter, **limits)
+    model.train(X, weights=weights, init_centroids=start)
+    model.assign(X)
+
+
+def strategies(shape: Shape) -> Iterator[tuple[str, Callable[..., Any]]]:
+    kernels = isa.kernels
+    if shape.form != "sparse":
+        if shape.d <= 8:
+            yield "boxes", lambda *parts: kernels.Boxes(*parts[:3])
+        if shape.d <= 300:
+            yield "hamerly", lambda *parts: kernels.Hamerly(*parts[:3], True)
+        if shape.d >= 8 and kernels.CODES_ARE_FAST:
+            yield "codes", lambda *parts: kernels.Elkan(*parts[:3], 1, 2)
+    yield "elkan", lambda *parts: kernels.Elkan(*parts[:3], 1)
+
+
+def measure(shape: Shape, rng: np.random.Generator, peers: list[str]) -> dict[str, float]:
+    """The fastest peer's time over ours for each call, and our time over our best strategy's."""
+    X, start, weights = make_rows(shape, rng)
+    settings = {"init": start, "n_init": 1, "max_iter": ITERATIONS, "tol": 0}
+    times: dict[str, dict[str, float]] = {"fit": {}, "predict": {}, "transform": {}}
+    models = {
+        name: import_module(MODULES[name]).KMeans(shape.k, **settings) for name in [OURS, *peers]
+    }
+    for name, model in models.items():
+        times["fit"][name] = seconds(partial(model.fit, X, sample_weight=weights))
+        times["predict"][name] = seconds(partial(model.predict, X))
+        if 8 * shape.n * shape.k < MOST_BYTES:
+            times["transform"][name] = seconds(partial(model.transform, X))
+    if peers and shape.dtype == "f4" and shape.form != "sparse" and shape.kind != "far":
+        with contextlib.suppress(ImportError):  # Only here is faiss close to exact.
+            times["fit"]["faiss"] = seconds(
+                partial(faiss_fit, np.asarray(X), start, weights, models[OURS].n_iter_)
+            )
+    own, others = times["fit"][OURS], {}
+    for name, search in strategies(shape):
+        with mock.patch("protoclust.kmeans.local.make_search", search):
+            others[name] = seconds(partial(models[OURS].fit, X, sample_weight=weights))
+    ratios = {
+        call: min(by_name[peer] for peer in by_name if peer != OURS) / by_name[OURS]
+        for call, by_name in times.items()
+        if len(by_name) > 1
+    }
+    print(
+        f"{' '.join(map(str, shape)):<46}{1e3 * own:8.1f} ms",
+        *(f"{call} {ratio:5.1f}x" for call, ratio in ratios.items()),
+        "|",
+        *(f"{name} {taken / own:.2f}" for name, taken in others.items()),
+        flush=True,
+    )
+    return ratios | {"choice": min(own, *others.values()) / own}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
+    parser.add_argument("--shapes", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--work", type=float, default=2e10, help="the most multiply-adds a pass")
+    parser.add_argument("--peers", nargs="*", default=["scikit-learn", "intelex"])
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    os.environ.update(blas_environment())
+    rows = {}
+    for number in range(options.shapes):
+        rng = np.random.default_rng([options.seed, number])
+        shape = draw_shape(rng, options.work)
+        rows[shape] = measure(shape, rng, options.peers)
+    for call in ("fit", "predict", "transform", "choice"):
+        if ratios := {shape: row[call] for shape, row in rows.items() if call in row}:
+            worst = min(ratios, key=ratios.__getitem__)
+            mean = statistics.geometric_mean(ratios.values())
+            print(f"{call}: geometric mean {mean:.2f}, worst {ratios[worst]:.2f} at {tuple(worst)}")
+
+
+if __name__ == "__main__":
+    main()

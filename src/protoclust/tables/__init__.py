@@ -1,0 +1,18 @@
+"""Tables in files: reading them, clustering them, and the model that remembers their columns."""
+
+from protoclust.tables.columns import Roles
+from protoclust.tables.fitting import Fit, Recipe, fit_table
+from protoclust.tables.layout import Dialect
+from protoclust.tables.model import Assignment, TableModel
+from protoclust.tables.reading import open_table
+
+__all__ = [
+    "Assignment",
+    "Dialect",
+    "Fit",
+    "Recipe",
+    "Roles",
+    "TableModel",
+    "fit_table",
+    "open_table",
+]

@@ -1,0 +1,202 @@
+"""Decides what each column of a table is for."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust.tables import cells
+from protoclust.tables.table import MOST_CATEGORIES, Census, Source, Table
+from protoclust.tables.words import listing, quote
+
+# The columns that are clustered, in order: each with its categories, or None if it has numbers.
+Features = dict[str, list[str] | None]
+
+IDENTIFIER, CONSTANT, EMPTY = "an identifier", "constant", "empty"
+_ID_NAME = re.compile(r"(.* )?(id|uuid|guid)|id .*|(customer|user|row|order)id|.*(编号|序号)")
+_KEY_NAME = re.compile(
+    r"(.* )?(no|nr|number|key|code|index|row|customer|account|user|order|phone)|unnamed \d+|"
+    r"index level \d+|"
+)
+_PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
+_TAGGED_NUMBER = re.compile(r"#?[A-Za-z]*-?\d+")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user has named.
+
+    Attributes
+    ----------
+    id, keep : tuple of str
+        Copied to the output. `id` is not clustered, whereas `keep` may be.
+    by : str, optional
+        Each of its values gets its own clusters.
+    target : str, optional
+        Known classes.
+    columns : tuple of str
+        If any, just these are clustered, whatever they look like.
+    exclude : tuple of str
+    categorical : tuple of str
+        Categories, even if they are written as numbers.
+    """
+
+    id: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    by: str | None = None
+    target: str | None = None
+    columns: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+    @property
+    def verbatim(self) -> list[str]:
+        """The columns to read as text."""
+        names = (*self.id, *self.keep, self.by, self.target, *self.categorical)
+        return [name for name in names if name is not None]
+
+
+class Classes(NamedTuple):
+    """A column of names: each row's place among them, or -1 where it has none."""
+
+    codes: NDArray[np.int32]
+    names: list[str]
+
+
+def choose_features(table: Source, roles: Roles) -> tuple[Features, dict[str, str]]:
+    """The columns that may be worth clustering, and why each other one is not."""
+    resolve = table.columns.resolve
+    left_out = dict.fromkeys(resolve(roles.exclude), "excluded")
+    reserved = {*resolve([*roles.id, roles.by, roles.target]), *left_out}
+    chosen, categorical = set(resolve(roles.columns)), set(resolve(roles.categorical))
+    if not isinstance(table, Table) and roles.verbatim:
+        raise ValueError("an array holds only numbers to cluster: no ids, groups or categories.")
+    features: Features = {}
+    for name in table.columns.names:
+        if name in reserved:
+            continue
+        if chosen and name not in chosen | categorical:
+            left_out[name] = "not in --columns"
+        elif not isinstance(table, Table):
+            features[name] = None
+        elif isinstance(
+            use := _judge(table, name, name in chosen | categorical, name in categorical), str
+        ):
+            left_out[name] = use
+        else:
+            features[name] = use
+    return features, left_out
+
+
+def _judge(
+    table: Table, name: str, is_chosen: bool, is_categorical: bool
+) -> str | list[str] | None:
+    """A column's categories, None if it has numbers, or the reason to leave it out."""
+    if table.is_nested(name):
+        return "lists or bytes"
+    is_called_id = not is_chosen and bool(_ID_NAME.fullmatch(_words(name)))
+    if table.is_number(name) and not is_called_id and not is_categorical:
+        return None
+    census = table.census(name)
+    if not census.counts:
+        return EMPTY
+    values = [cells.spelling(value) for value in census.counts]
+    is_numeric = not is_categorical and cells.are_numbers(census.counts)
+    is_tagged = all(map(_TAGGED_NUMBER.fullmatch, values))
+    if is_called_id and (is_tagged or not is_numeric):
+        return IDENTIFIER
+    if is_numeric and is_tagged and not is_chosen:
+        has_odd_ones = any(cells.is_code(value) or not cells.looks_numeric(value) for value in values)
+        if has_odd_ones and census.n_distinct == census.n_present:
+            return IDENTIFIER
+        is_numeric = not any(map(cells.is_code, values))
+    if is_numeric:
+        return None
+    if not is_chosen and (reason := _why_no_categories(name, census)):
+        return reason
+    if census.n_distinct > MOST_CATEGORIES:
+        raise ValueError(
+            f"column {quote(name)} has {census.n_distinct:,} categories, and a column can have "
+            f"{MOST_CATEGORIES:,}."
+        )
+    categories = merge_spellings(table, name, census.counts)
+    return categories if len(categories) > 1 else CONSTANT
+
+
+def _why_no_categories(name: str, census: Census) -> str | None:
+    counts, n_distinct, n_present = census
+    n_counted = sum(counts.values())
+    if 2 * sum(count for value, count in counts.items() if cells.is_date(value)) > n_counted:
+        return "dates or times"
+    n_words = sum(count * len(value.split()) for value, count in counts.items()) / n_counted
+    is_varied = n_distinct == n_present > 2 or n_distinct > max(n_present / 2, 20)
+    is_wordy = n_words >= 3 and (is_varied or _PROSE_NAME.fullmatch(_words(name)))
+    if n_distinct > 1 and (is_wordy or (n_words >= 6 and 10 * n_distinct > n_present)):
+        return "free text"
+    return IDENTIFIER if is_varied or n_distinct > MOST_CATEGORIES else None
+
+
+def is_row_key(table: Source, name: str, values: NDArray[Any]) -> bool:
+    """Whether these whole numbers name their rows, and do not measure them."""
+    n_rows, ordered = len(values), np.sort(values)
+    if n_rows < 3 or (ordered[1:] == ordered[:-1]).any():
+        return False
+    span = ordered[-1] - ordered[0] + 1
+    is_first = table.columns.find(name) == 0
+    return bool(
+        _KEY_NAME.fullmatch("" if name in table.columns.blanks else _words(name))
+        or (span == n_rows >= (5 if is_first else 10))
+        or n_rows**2 > 40 * span  # Measurements this dense would share some twenty values.
+        or (is_first and n_rows >= 20 and (values == ordered).all())
+        or (is_first and n_rows >= 20 and ordered[0] >= 10**7 and ordered[-1] < 10 * ordered[0])
+    )
+
+
+def _words(name: str) -> str:
+    """The words of a name in lower case: "customerID" is "customer id"."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
+def merge_spellings(
+    table: Source,
+    name: str,
+    counts: dict[str, int],
+    key: Callable[[str], str] = cells.category_key,
+) -> list[str]:
+    """The categories by falling frequency, each in its most usual spelling."""
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for value, count in sorted(counts.items()):
+        spellings[key(value)][cells.spelling(value)] += count
+    ranked = sorted(spellings.items(), key=lambda item: (-item[1].total(), item[0]))
+    for ways in [ways for _, ways in ranked if len(ways) > 1][:3]:
+        table.workspace.note(f"{quote(name)}: took {listing(list(ways), 4)} for one category")
+    return [ways.most_common(1)[0][0] for _, ways in ranked]
+
+
+def look_up(
+    texts: list[str], names: Collection[str], key: Callable[[str], str] = cells.category_key
+) -> NDArray[np.int32]:
+    """The place of each text among `names`: -1 if it is missing, and -2 if it is not there."""
+    places = {key(name): place for place, name in enumerate(names)}
+    found = (-1 if cells.is_missing(text) else places.get(key(text), -2) for text in texts)
+    return np.fromiter(found, np.int32, len(texts))
+
+
+def read_classes(
+    table: Source, name: str, key: Callable[[str], str] = cells.category_key
+) -> Classes:
+    """A column of classes, clusters or groups. Texts with one `key` are one name."""
+    if not isinstance(table, Table):
+        raise ValueError(f"an array has no column of names such as {quote(name)}.")
+    sql, texts = table.levels(name)
+    [levels] = table.read([sql], slice(0, table.n_rows))
+    counts = zip(texts, np.bincount(levels).tolist(), strict=True)
+    present = {text: count for text, count in counts if not cells.is_missing(text)}
+    names = merge_spellings(table, name, present, key)
+    return Classes(look_up(texts, names, key)[levels], names)

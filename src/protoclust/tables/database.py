@@ -1,0 +1,63 @@
+"""A private DuckDB database, and the only ways in which outside text enters its queries."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from protoclust._engine.extras import require
+
+_MEMORY_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def connect(folder: Path, n_threads: int) -> Any:
+    """A database that spills into `folder` and never reaches for the network."""
+    database = require("duckdb", "cli").connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+            "memory_limit": f"{max(memory_bytes() // 2, 2**28)}B",
+            "python_enable_replacements": False,
+            "temp_directory": str(folder / "spill"),
+            "threads": n_threads,
+        }
+    )
+    database.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
+    return database
+
+
+def memory_bytes() -> int:
+    """The memory of the machine, or of the container if that has less."""
+    caps = [Path(path).read_text().strip() for path in _MEMORY_CAPS if os.access(path, os.R_OK)]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(int(cap) for cap in caps if cap.isdecimal())])
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def literals(texts: Iterable[object]) -> str:
+    return "[" + ", ".join(map(literal, texts)) + "]"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""').replace("\0", "") + '"'
+
+
+def files(*paths: Path) -> str:
+    """These very files, though DuckDB takes every path for a pattern or an address."""
+    return literals(glob.escape(str(path.absolute())) for path in paths)
+
+
+def stage(database: Any, query: str, width: int, target: Path) -> None:
+    """Store the rows of `query` in order, as blocks that are quick to read one at a time."""
+    n_rows = min(max(2**21 // width // 2048, 1), 60) * 2048
+    database.execute(
+        f"COPY ({query}) TO {literal(target)} (FORMAT parquet, COMPRESSION uncompressed, "
+        f"DICTIONARY_SIZE_LIMIT 0, ROW_GROUP_SIZE {n_rows})"
+    )

@@ -1,0 +1,84 @@
+"""From a table that has never been seen to the matrix that is worth clustering."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from protoclust.tables.columns import CONSTANT, EMPTY, IDENTIFIER, Features, Roles, is_row_key
+from protoclust.tables.matrix import Encoding, Matrix, load_matrix
+from protoclust.tables.table import Source, Table
+from protoclust.tables.words import listing, quote
+
+
+def load_features(
+    table: Source, roles: Roles, features: Features, left_out: dict[str, str], one_hot: bool
+) -> Matrix:
+    """Read `features`, but for numbers that prove useless: those are added to `left_out`."""
+    matrix = load_matrix(table, Encoding(features, one_hot))
+    if not isinstance(table, Table):
+        return matrix
+    chosen, summary, useless = table.columns.resolve(roles.columns), matrix.summary, {}
+    for name, span in matrix.encoding.spans.items():
+        place, values = span.start, matrix.X[:, span.start]
+        if features[name] is not None:
+            continue
+        if not summary.n[place]:
+            useless[name] = EMPTY
+        elif summary.low[place] == summary.high[place] and table.n_rows > 1:
+            useless[name] = CONSTANT
+        elif (
+            name not in chosen
+            and summary.high[place] - summary.low[place] + 1 >= summary.n[place] == table.n_rows
+            and not (values[:1000] % 1).any()
+            and len(np.unique(values[:1000])) == len(values[:1000])
+            and not (values % 1).any()
+            and is_row_key(table, name, values)
+        ):
+            useless[name] = IDENTIFIER
+    left_out |= useless
+    matrix = matrix.without(list(useless))
+    _refuse_totals(table, matrix)
+    return matrix
+
+
+def _refuse_totals(table: Table, matrix: Matrix) -> None:
+    """A spreadsheet's row of sums would get a cluster to itself, and ruin the scaling."""
+    last, summary = matrix.X[-1], matrix.summary
+    is_told = matrix.encoding.is_number & (np.abs(last) > 0) & (summary.n > 10)
+    is_sum = is_told & np.isclose(2 * last, summary.n * summary.mean, rtol=1e-6, atol=0)
+    if is_sum.sum() >= 2 and 2 * is_sum.sum() >= is_told.sum():
+        place, _ = table.locate(table.n_rows - 1, table.columns.names[0])
+        raise ValueError(f"{place} holds the totals of the rows above it. Remove it.")
+
+
+def require_features(features: Features, left_out: dict[str, str]) -> None:
+    if not features:
+        reasons = "".join(f"; {line}" for line in _reasons(left_out))
+        raise ValueError(f"no column is left to cluster{reasons}. --columns names those to use.")
+
+
+def report_uses(
+    table: Source, roles: Roles, matrix: Matrix, left_out: dict[str, str], standardize: bool
+) -> None:
+    """Say how each column is used."""
+    note, features = table.workspace.note, matrix.encoding.features
+    for use, given in (("id", roles.id), ("groups", [roles.by]), ("classes", [roles.target])):
+        if names := table.columns.resolve(given):
+            note(f"{use}: {listing(names)}")
+    if numbers := [name for name, values in features.items() if values is None]:
+        how = "standardized" if standardize else "as they are"
+        note(f"numbers, {how}: {listing(numbers, 100 if isinstance(table, Table) else 3)}")
+    if texts := [f"{quote(name)} ({len(values)})" for name, values in features.items() if values]:
+        note(f"categories: {', '.join(texts)}")
+    for line in _reasons(left_out):
+        note(line)
+    matrix.report_gaps(table.workspace)
+
+
+def _reasons(left_out: dict[str, str]) -> list[str]:
+    by_reason = defaultdict(list)
+    for name, reason in left_out.items():
+        by_reason[reason].append(name)
+    return [f"left out ({reason}): {listing(names, 100)}" for reason, names in by_reason.items()]

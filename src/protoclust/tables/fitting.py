@@ -1,0 +1,265 @@
+"""From a table to a `TableModel`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import protoclust
+from protoclust.tables import cells
+from protoclust.tables.columns import Roles, choose_features, look_up, read_classes
+from protoclust.tables.features import load_features, report_uses, require_features
+from protoclust.tables.matrix import Doubles, Matrix, Scaling, learn_scaling, rescale, summarize
+from protoclust.tables.methods import check_method
+from protoclust.tables.model import Assignment, Part, Rows, TableModel, split_groups, take_rows
+from protoclust.tables.table import MOST_CATEGORIES, Source, Table
+from protoclust.tables.training import Trainer
+from protoclust.tables.words import count, listing, quote
+
+DEFAULT_KS = range(2, 11)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to cluster a table. Whatever is None follows from the table, or from `warm_start`.
+
+    Attributes
+    ----------
+    ks : sequence of int, optional
+        The numbers of clusters to choose from, ascending. By default 2 to 10.
+    method : {"kmeans", "minibatch", "kprototypes", "gmm", "lvq"}, optional
+    metric : {"euclidean", "cosine", "manhattan"}, optional
+    standardize : bool, optional
+        By default tables are standardized, and arrays are not.
+    roles : Roles
+    criterion : str
+        As for `choose_k`.
+    warm_start : TableModel, optional
+        Its columns, scaling and cluster numbers are kept, and its centres are the start.
+    scheduler : str, optional
+        The address of a Dask scheduler to fit on.
+    seed : int
+    verbose : bool
+    """
+
+    ks: Sequence[int] | None = None
+    method: str | None = None
+    metric: str | None = None
+    standardize: bool | None = None
+    roles: Roles = field(default_factory=Roles)
+    criterion: str = "auto"
+    warm_start: TableModel | None = None
+    scheduler: str | None = None
+    seed: int = 0
+    verbose: bool = False
+
+    @property
+    def verbatim(self) -> list[str]:
+        """The columns that the table must be opened with as text."""
+        return [*self.roles.verbatim, *(self.warm_start.verbatim if self.warm_start else ())]
+
+
+class Group(NamedTuple):
+    name: str | None
+    rows: Rows
+    X: NDArray[Any]  # scaled
+    scaling: Scaling
+    classes: NDArray[np.int32] | None
+    earlier: Part | None
+
+
+class Fit(NamedTuple):
+    """A model, with what is known of the rows that it was fitted on."""
+
+    model: TableModel
+    assignment: Assignment
+    left_out: dict[str, str]  # columns, with the reasons
+    groups: list[Group]
+    selection: Any  # what `choose_k` found, if there is one group and k was chosen
+
+
+def fit_table(table: Source, recipe: Recipe) -> Fit:
+    """Cluster a table that was opened with the recipe's `verbatim`."""
+    model, matrix, left_out = (_resume if recipe.warm_start else _begin)(table, recipe)
+    roles = replace(recipe.roles, id=tuple(model.id), by=model.by, target=model.target)
+    report_uses(table, roles, matrix, left_out, model.standardized)
+    ks = recipe.ks or ([1] if model.method == "lvq" else DEFAULT_KS)
+    _check(table, model, recipe, ks)
+    workspace, method = table.workspace, model.get_method()
+    trainer = Trainer(
+        workspace, method, ks, recipe.criterion, recipe.seed, recipe.scheduler, recipe.verbose
+    )
+    groups = list(_scale_groups(table, model, matrix))
+    assignment = Assignment.blank(matrix, model.classes is not None)
+    for group, estimator in zip(groups, _fit_groups(trainer, groups, model.by), strict=True):
+        labels = vars(estimator).pop("labels_", None)
+        labels = method.label(estimator, group.X) if labels is None else labels
+        distances = method.measure(workspace, estimator, group.X, labels)
+        vars(estimator).update(n_jobs=None, verbose=0)
+        part = _describe(group, estimator, labels, distances, len(method.centres(estimator)))
+        assignment.record(group.rows, part, labels, distances)
+        model.parts[group.name] = part
+    if model.by and (small := [group.name for group in groups if len(group.X) < ks[0]]):
+        workspace.note(f"groups of fewer than {ks[0]} rows, with a cluster a row: {listing(small)}")
+    return Fit(model, assignment, left_out, groups, None if model.by else trainer.selection)
+
+
+def _begin(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str, str]]:
+    roles, columns, metric = recipe.roles, table.columns, recipe.metric or "euclidean"
+    features, left_out = choose_features(table, roles)
+    is_mixed = any(features.values()) and metric == "euclidean" and not recipe.scheduler
+    method = recipe.method or ("lvq" if roles.target else "kprototypes" if is_mixed else "kmeans")
+    check_method(method, metric)
+    if method == "gmm":
+        left_out |= {name: "a mixture takes only numbers" for name in features if features[name]}
+        features = {name: None for name in features if name not in left_out}
+    require_features(features, left_out)
+    matrix = load_features(table, roles, features, left_out, one_hot=method != "kprototypes")
+    require_features(matrix.encoding.features, left_out)
+    model = TableModel(
+        method=method,
+        metric=metric,
+        features=matrix.encoding.features,
+        standardized=isinstance(table, Table) if recipe.standardize is None else recipe.standardize,
+        id=columns.resolve(roles.id),
+        by=next(iter(columns.resolve([roles.by])), None),
+        target=next(iter(columns.resolve([roles.target])), None),
+        classes=[] if method == "lvq" else None,
+        n_unnamed=None if columns.is_named else len(columns.names),
+        parts={},
+    )
+    return model, matrix, left_out
+
+
+def _resume(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str, str]]:
+    assert recipe.warm_start is not None
+    model, roles, resolve = copy.deepcopy(recipe.warm_start), recipe.roles, table.columns.resolve
+    k = max(len(part["numbers"]) for part in model.parts.values())
+    conflicts = {
+        "-k": recipe.ks is not None and list(recipe.ks) != [k],
+        "--method": recipe.method not in (None, model.method),
+        "--metric": recipe.metric not in (None, model.metric),
+        "scaling": recipe.standardize not in (None, model.standardized),
+        "--by": roles.by is not None and resolve([roles.by]) != resolve([model.by]),
+        "--target": roles.target is not None and resolve([roles.target]) != resolve([model.target]),
+    }
+    if model.method == "kprototypes" and isinstance(table, Table):
+        for name, categories in model.features.items():
+            if categories and table.columns.matches(name):
+                _extend(categories, list(table.census(name).counts), MOST_CATEGORIES)
+    matrix, used = model.read(table), set(resolve(model.features))
+    categorical = resolve(name for name, values in model.features.items() if values)
+    conflicts |= {
+        "--columns": bool(roles.columns) and not used <= set(resolve(roles.columns)),
+        "--exclude": not used.isdisjoint(resolve(roles.exclude)),
+        "--categorical": not used.intersection(resolve(roles.categorical)) <= set(categorical),
+    }
+    if differing := [option for option, differs in conflicts.items() if differs]:
+        raise ValueError(
+            f"a warm start keeps the earlier model's settings ({model.method}, k = {k}), "
+            f"but these differ: {', '.join(differing)}."
+        )
+    model.id = resolve(roles.id or model.id)
+    used.update(resolve([*model.id, model.by, model.target]))
+    others = (name for name in table.columns.names if name not in used)
+    return model, matrix, dict.fromkeys(others, "not in the earlier model")
+
+
+def _extend(names: list[str], texts: list[str], most: int) -> None:
+    """Add the new ones among `texts` at the end, where they change no earlier name's place."""
+    is_new = look_up(texts, names) == -2
+    new = {cells.category_key(text): text for text, flag in zip(texts, is_new, strict=True) if flag}
+    names += map(cells.spelling, list(new.values())[: max(most - len(names), 0)])
+
+
+def _check(table: Source, model: TableModel, recipe: Recipe, ks: Sequence[int]) -> None:
+    if (model.method == "lvq") != (model.target is not None):
+        raise ValueError("LVQ needs the classes in --target, and no other method uses them.")
+    if model.method == "lvq" and len(ks) > 1:
+        raise ValueError("LVQ takes one number of prototypes, not a range.")
+    if recipe.scheduler and (model.by or model.method not in ("kmeans", "gmm")):
+        raise ValueError("--scheduler works with kmeans or gmm, and without --by.")
+    least = len(model.parts[None]["numbers"]) if model.parts and not model.by else ks[0]
+    if table.n_rows < least and not model.by:
+        raise ValueError(f"{count(table.n_rows, 'row')} cannot make {least:,} clusters.")
+
+
+def _scale_groups(table: Source, model: TableModel, matrix: Matrix) -> Iterator[Group]:
+    """Each group is scaled by itself, as if it were a table of its own."""
+    encoding, classes = matrix.encoding, _read_target(table, model)
+    overall = learn_scaling(matrix.summary, encoding, model.standardized)
+    for name, rows in split_groups(table, model.by):
+        X, earlier, scaling = take_rows(table, matrix.X, rows), model.parts.get(name), overall
+        if earlier:
+            scaling = earlier["scaling"]
+        elif model.by:
+            scaling = learn_scaling(summarize(X), encoding, model.standardized, overall)
+        X = rescale(table.workspace, X, scaling, bool(matrix.missing or matrix.unseen))
+        yield Group(name, rows, X, scaling, None if classes is None else classes[rows], earlier)
+
+
+def _read_target(table: Source, model: TableModel) -> NDArray[np.int32] | None:
+    if model.target is None or model.classes is None:
+        return None
+    codes, names = read_classes(table, model.target)
+    if len(names) > MOST_CATEGORIES:
+        raise ValueError(f"{quote(model.target)} has over {MOST_CATEGORIES:,} classes.")
+    if model.parts and (new := [n for n in names if look_up([n], model.classes)[0] < 0]):
+        raise ValueError(f"the earlier model has no prototypes for {listing(new)}. Fit afresh.")
+    _extend(model.classes, names, MOST_CATEGORIES)
+    if n_unknown := int((codes < 0).sum()):
+        table.workspace.note(f"{count(n_unknown, 'row')} with no class: placed, but not learned from")
+    places: NDArray[np.int32] = np.append(look_up(names, model.classes), np.int32(-1))[codes]
+    return places
+
+
+def _fit_groups(trainer: Trainer, groups: list[Group], by: str | None) -> Iterator[Any]:
+    """The groups that need nothing special are fitted side by side."""
+    fitted = {}
+    if by and len(trainer.ks) == 1 and trainer.method.name != "lvq":
+        [k] = trainer.ks
+        plain = [group for group in groups if not group.earlier and len(group.X) >= max(k, 2)]
+        estimators = protoclust.fit_many(
+            trainer.method.make(k, **trainer.options),
+            [group.X for group in plain],
+            n_jobs=trainer.workspace.n_threads,
+            on_error="return",
+        )
+        fitted = dict(zip((group.name for group in plain), estimators, strict=True))
+    trainer.verbose &= not by
+    for group in groups:
+        estimator = fitted.get(group.name)
+        if estimator is None or isinstance(estimator, Exception):
+            try:
+                earlier = group.earlier and group.earlier["estimator"]
+                estimator = trainer.fit(group.X, group.classes, earlier)
+            except ValueError as error:
+                raise ValueError(f"group {quote(group.name)}: {error}" if by else error) from error
+        yield estimator
+
+
+def _describe(
+    group: Group, estimator: Any, labels: NDArray[Any], distances: Doubles, k: int
+) -> Part:
+    """Clusters keep their earlier numbers, or go by falling size and then by their first rows."""
+    sizes = np.bincount(labels, minlength=k)
+    if group.earlier:
+        numbers = group.earlier["numbers"]
+    else:
+        first_rows = np.full(k, len(labels))
+        np.minimum.at(first_rows, labels, np.arange(len(labels)))
+        numbers = np.argsort(np.lexsort([first_rows, -sizes])).astype(np.int32)
+    rank = len(distances) * 99 // 100
+    return {
+        "estimator": estimator,
+        "scaling": group.scaling,
+        "numbers": numbers,
+        "sizes": sizes[np.argsort(numbers)],
+        "mean_distance": float(distances.mean()),
+        "reach": float(np.partition(distances, rank)[rank]),
+    }

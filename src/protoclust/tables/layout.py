@@ -1,0 +1,240 @@
+"""Finds the separator, the header and the decimal mark of a text table from its first lines."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from protoclust.tables import cells
+
+MOST_COLUMNS = 20_000
+_SEPARATORS = "\t;|,"  # A tie goes to the earlier, since commas may be decimal marks.
+_MOST_TITLE_ROWS = 100
+_VOTERS = 200  # rows that decide whether a column is numeric
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text table is written. Whatever is None is found from the file.
+
+    Attributes
+    ----------
+    separator : str, optional
+        One character. A space stands for any run of blanks.
+    decimal : {".", ","}, optional
+    header : bool, optional
+    skip : int
+        Lines to pass over before anything else.
+    encoding : str
+    """
+
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip: int = 0
+    encoding: str = "utf-8"
+
+
+class Record(NamedTuple):
+    """The fields of one row, and the lines that it starts and ends on, counting from 1."""
+
+    line: int
+    last_line: int
+    fields: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        return sum(bool(field.strip()) for field in self.fields)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    is_padded: bool  # whether spaces follow the separators
+    names: list[str] | None
+    width: int
+    most_fields: int  # those past `width` must be empty
+    n_titles: int
+    n_head_lines: int  # above the first row of data
+    is_numeric: list[bool]  # in the first lines, and with no digits to preserve
+    decimal: str | None
+
+
+def split(
+    lines: Iterable[str], separator: str, is_padded: bool, first: int, *, strict: bool
+) -> Iterator[Record]:
+    """The records in `lines`, which follow line `first` of their file."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_padded, strict=strict)
+    last = first
+    try:
+        for fields in reader:
+            yield Record(last + 1, last := first + reader.line_num, fields)
+    except csv.Error as error:
+        raise ValueError(
+            f"line {last + 1} has a quotation mark that is misplaced or never closed ({error})."
+        ) from None
+
+
+def find_layout(lines: list[str], dialect: Dialect) -> Layout:
+    """The layout of a file whose first lines, after those to skip, are `lines`."""
+    if not any(line.strip() for line in lines):
+        raise ValueError("the file is empty.")
+    separator = dialect.separator or _find_separator(lines)
+    text = "".join(lines)
+    is_padded = separator == " " or 2 * text.count(separator + " ") > text.count(separator)
+    records = _filled(split(lines, separator, is_padded, dialect.skip, strict=False))
+    if not records:
+        raise ValueError("the file holds nothing but separators.")
+    n_fields = _usual_length(records)[0]
+    if n_fields > MOST_COLUMNS:
+        raise ValueError(
+            f"there are {n_fields:,} columns, and a table can have {MOST_COLUMNS:,}. "
+            "Save wider data as .npy."
+        )
+    width = _filled_width(records, n_fields)
+    header, body = _find_header(records, width, dialect.header)
+    if header:
+        width = max(width, *(place + 1 for place, name in enumerate(header.fields) if name.strip()))
+    columns = _columns(body, width)
+    is_numeric = [
+        cells.are_numbers(Counter(column[:_VOTERS])) and not any(map(cells.is_code, column))
+        for column in columns
+    ]
+    numbers = (
+        cell for column, wanted in zip(columns, is_numeric, strict=True) if wanted for cell in column
+    )
+    # A stray separator would push an empty last cell out of sight, and shift the others.
+    may_end_empty = "" in columns[-1]
+    return Layout(
+        separator=separator,
+        is_padded=is_padded,
+        names=header.fields[:width] if header else None,
+        width=width,
+        most_fields=max(n_fields, width) if may_end_empty else 2 * MOST_COLUMNS,
+        n_titles=len(records) - len(body) - bool(header),
+        n_head_lines=header.last_line if header else body[0].line - 1,
+        is_numeric=is_numeric,
+        decimal=dialect.decimal or cells.find_decimal(numbers, separator != ";"),
+    )
+
+
+def _filled(records: Iterable[Record]) -> list[Record]:
+    return [record for record in records if any(map(str.strip, record.fields))]
+
+
+def _columns(records: list[Record], width: int) -> list[list[str]]:
+    whole = [record.fields for record in records if len(record.fields) >= width]
+    return [[fields[place] for fields in whole] for place in range(width)]
+
+
+def _usual_length(records: list[Record]) -> tuple[int, int]:
+    """The most frequent number of fields, and its frequency. Lone titles do not count."""
+    lengths = Counter(len(record.fields) for record in records)
+    if len(lengths) > 1 and lengths[1] <= min(_MOST_TITLE_ROWS, 0.9 * len(records)):
+        leading = next(place for place, record in enumerate(records) if len(record.fields) > 1)
+        lengths[1] -= leading
+    return max(lengths.items(), key=lambda item: item[1], default=(1, 0))
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The one that cuts the most rows into equally many fields."""
+    shares = {}
+    for separator in _SEPARATORS:
+        records = _filled(split(lines, separator, True, 0, strict=False))
+        length, count = _usual_length(records)
+        if length > 1:
+            shares[separator] = count / len(records)
+    if shares:
+        return max(shares, key=shares.__getitem__)
+    words = [line.split() for line in lines[:_VOTERS]]
+    n_spaced = sum(sum(map(cells.looks_numeric, row[:_VOTERS])) > 1 for row in words)
+    return " " if 2 * n_spaced >= sum(map(bool, words)) else ","
+
+
+def _filled_width(records: list[Record], n_fields: int) -> int:
+    """`n_fields` less the last ones that are mostly empty, as trailing separators leave."""
+    rows = [record.fields for record in records if len(record.fields) == n_fields]
+    while n_fields > 1 and 2 * sum(bool(row[n_fields - 1].strip()) for row in rows) < len(rows):
+        n_fields -= 1
+    return n_fields
+
+
+def _find_header(
+    records: list[Record], width: int, is_wanted: bool | None
+) -> tuple[Record | None, list[Record]]:
+    """The header, if there is one, and the records below it. Any above it are titles."""
+    full = (
+        place
+        for place, record in enumerate(records[:_MOST_TITLE_ROWS])
+        if len(record.fields) >= width
+        and (2 * record.n_filled > width or (record.n_filled == width - 1 and not record.fields[0]))
+    )
+    place = next(full, 0)
+    first, rest = records[place], records[place + 1 :]
+    columns = _columns(rest[:_VOTERS], width)
+    numeric = [index for index, column in enumerate(columns) if cells.are_numbers(Counter(column))]
+    if _is_header(first, columns, numeric) if is_wanted is None else is_wanted:
+        if len(rest) > 1 and len(numeric) > 1 and len(_words(rest[0], numeric)) == len(numeric):
+            raise ValueError(
+                f"lines {first.line} and {rest[0].line} both look like headers. Keep one, or start "
+                f"at the second with --skip {rest[0].line - 1}."
+            )
+        return first, rest
+    # With no header to end a title, only a blank line or a comment sign tells it from a bad row.
+    while place and records[place - 1].last_line + 1 == records[place].line:
+        if records[place - 1].fields[0].startswith("# "):
+            break
+        place -= 1
+    is_row = (len(record.fields) >= width > 1 for record in records[:place])
+    return None, records[next((index for index, row in enumerate(is_row) if row), place) :]
+
+
+def _words(record: Record, places: list[int]) -> list[str]:
+    """The fields at `places` that could only be names."""
+    fields = (record.fields[place] for place in places if place < len(record.fields))
+    return [field for field in fields if not cells.is_gap(field) and not cells.looks_numeric(field)]
+
+
+def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> bool:
+    if len(first.fields) < len(columns):
+        return True
+    if not columns[0]:
+        return bool(_words(first, list(range(len(columns)))))
+    texts = sorted(set(range(len(columns))) - set(numeric))
+    n_recurring = sum(first.fields[place] in columns[place] for place in texts)
+    if not numeric:
+        return 2 * n_recurring <= len(texts) - (len(texts) == 1)
+    words = _words(first, numeric)
+    if 2 * len(words) >= len(numeric):
+        return True
+    numbers = [place for place in numeric if cells.looks_numeric(first.fields[place])]
+    if not numbers:
+        return bool(words) or (bool(texts) and not n_recurring)
+    if _count_up([first.fields[place].strip() for place in numbers]):
+        below = (cell.strip() for place in numbers for cell in columns[place])
+        if words or texts or not first.fields[0] or not all(map(str.isdecimal, below)):
+            return True
+    elif not words and (n_recurring or not any(_repeats(columns[place]) for place in texts)):
+        return False
+    raise ValueError(
+        f"line {first.line} could be a header or a row. Say which with --header or --no-header."
+    )
+
+
+def _count_up(fields: list[str]) -> bool:
+    """Whether these are 0, 1, 2 and so on, as pandas names columns, or successive years."""
+    if len(fields) < 2 or not all(field.isdecimal() and len(field) < 6 for field in fields):
+        return False
+    numbers = [int(field) for field in fields]
+    is_run = all(later == earlier + 1 for earlier, later in pairwise(numbers))
+    return is_run and (numbers[0] == 0 or 1800 <= numbers[0] <= 2200)
+
+
+def _repeats(column: list[str]) -> bool:
+    return 10 * len(set(column)) <= len(column)

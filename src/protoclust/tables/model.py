@@ -1,0 +1,228 @@
+"""A clustering together with the columns, scaling and categories that it was fitted on."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust.tables import cells
+from protoclust.tables.columns import Features, read_classes
+from protoclust.tables.layout import Dialect
+from protoclust.tables.matrix import Doubles, Encoding, Matrix, Scaling, load_matrix, rescale
+from protoclust.tables.methods import Method
+from protoclust.tables.reading import open_table
+from protoclust.tables.table import Source, cut
+from protoclust.tables.words import count, listing, natural_key
+
+Rows = slice | NDArray[np.intp]
+NO_CLUSTER = -1
+
+
+class Part(TypedDict):
+    """The clustering of one group of rows."""
+
+    estimator: Any  # of scaled rows
+    scaling: Scaling
+    numbers: NDArray[np.int32]  # the cluster number of each of the estimator's centres
+    sizes: NDArray[np.int64]  # by cluster number
+    mean_distance: float
+    reach: float  # the distance that 99 in 100 training rows kept within
+
+
+@dataclass
+class Assignment:
+    """The rows of a table, in their clusters.
+
+    Attributes
+    ----------
+    clusters : ndarray of int
+        -1 for a row of a group that the model does not know.
+    distances : ndarray of float
+        From the cluster's centre, in scaled units.
+    classes : ndarray of int or None
+        For LVQ, each row's place in the model's `classes`.
+    missing, unseen : dict
+        By column, the number of empty cells and of categories that are new to the model.
+    distance_ratio : float or None
+        The rows' mean distance over that of the training rows.
+    n_far : int
+        Rows that lie farther out than 99 in 100 training rows did.
+    """
+
+    clusters: NDArray[np.int32]
+    distances: Doubles
+    classes: NDArray[np.int32] | None
+    missing: dict[str, int] = field(default_factory=dict)
+    unseen: dict[str, int] = field(default_factory=dict)
+    distance_ratio: float | None = None
+    n_far: int = 0
+
+    @classmethod
+    def blank(cls, matrix: Matrix, has_classes: bool) -> Assignment:
+        clusters = np.full(len(matrix.X), NO_CLUSTER, np.int32)
+        classes = clusters.copy() if has_classes else None
+        return cls(clusters, np.full(len(clusters), np.nan), classes, matrix.missing, matrix.unseen)
+
+    @property
+    def has_drifted(self) -> bool:
+        """Whether the rows lie much farther from the centres than the training rows did."""
+        is_far_on_average = self.n_far > 0 and (self.distance_ratio or 0) >= 1.5
+        return is_far_on_average or 4 * self.n_far >= len(self.clusters)
+
+    def record(self, rows: Rows, part: Part, labels: NDArray[Any], distances: Doubles) -> None:
+        self.clusters[rows], self.distances[rows] = part["numbers"][labels], distances
+        if self.classes is not None:
+            self.classes[rows] = part["estimator"].prototype_labels_[labels]
+
+
+@dataclass(repr=False, eq=False)
+class TableModel:
+    """What `protoclust fit` learns from a table, and `protoclust.load` reads back.
+
+    Attributes
+    ----------
+    method, metric : str
+    features : dict
+        Each clustered column, with its categories or None.
+    standardized : bool
+    id : list of str
+    by, target : str or None
+    classes : list of str or None
+        The values of `target`.
+    n_unnamed : int or None
+        If the table had no header, its number of columns.
+    parts : dict
+        For each value of `by`, or just for None, its estimator, scaling and cluster numbers.
+
+    Examples
+    --------
+    >>> from protoclust.tables import Recipe, fit_table, open_table
+    >>> with open_table({"age": [20, 22, 24, 61, 63], "plan": list("aaabb")}) as table:
+    ...     model = fit_table(table, Recipe(ks=[2])).model
+    >>> [{**centre, "age": round(centre["age"])} for centre in model.centres()]
+    [{'age': 22, 'plan': 'a'}, {'age': 62, 'plan': 'b'}]
+    >>> model.predict({"Plan": ["b", "a"], "Age": [70, 25]}).tolist()
+    [1, 0]
+    """
+
+    method: str
+    metric: str
+    features: Features
+    standardized: bool
+    id: list[str]
+    by: str | None
+    target: str | None
+    classes: list[str] | None
+    n_unnamed: int | None
+    parts: dict[str | None, Part]
+
+    def __repr__(self) -> str:
+        groups = f" for {count(len(self.parts), 'group')}" if self.by else ""
+        return f"<TableModel: {self.method}{groups} on {listing(list(self.features))}>"
+
+    @property
+    def verbatim(self) -> list[str]:
+        """The columns that a table must be opened with as text."""
+        categorical = [name for name, values in self.features.items() if values]
+        return [*self.id, *filter(None, [self.by, self.target]), *categorical]
+
+    def centres(self, group: str | None = None) -> list[dict[str, Any]]:
+        """The centre of each cluster, by number, in the table's own units and categories."""
+        method, part = self.get_method(), self.parts[group]
+        scaled = method.centres(part["estimator"])[np.argsort(part["numbers"])]
+        centres = scaled * part["scaling"]["scale"] + part["scaling"]["shift"]
+        return list(map(method.encoding.decode, centres))
+
+    def predict(self, source: Any, dialect: Dialect | None = None) -> NDArray[np.int32]:
+        """The cluster of each row of a file, a DataFrame or anything else `open_table` takes."""
+        with open_table(source, dialect, verbatim=self.verbatim) as table:
+            return self.assign(table).clusters
+
+    def assign(self, table: Source) -> Assignment:
+        """Place the rows of a table that was opened with this model's `verbatim`."""
+        workspace, method = table.workspace, self.get_method()
+        matrix = self.read(table)
+        matrix.report_gaps(workspace)
+        assignment = Assignment.blank(matrix, self.classes is not None)
+        expected, strangers = 0.0, []
+        for group, rows in split_groups(table, self.by):
+            if (part := self.parts.get(group)) is None:
+                strangers.append(group)
+                continue
+            has_gaps = bool(matrix.missing or matrix.unseen)
+            X = rescale(workspace, take_rows(table, matrix.X, rows), part["scaling"], has_gaps)
+            estimator = copy.copy(part["estimator"]).set_params(n_jobs=workspace.n_threads)
+            labels = method.label(estimator, X)
+            distances = method.measure(workspace, estimator, X, labels)
+            assignment.record(rows, part, labels, distances)
+            assignment.n_far += int((distances > part["reach"] * (1 + 1e-9)).sum())
+            expected += part["mean_distance"] * len(X)
+        if expected:
+            assignment.distance_ratio = float(np.nansum(assignment.distances) / expected)
+        _report(table, assignment, strangers)
+        return assignment
+
+    def read(self, table: Source) -> Matrix:
+        """This model's features, from a table that must have them all."""
+        columns = table.columns
+        if self.n_unnamed and not columns.is_named and len(columns.names) != self.n_unnamed:
+            raise ValueError(
+                f"there are {count(len(columns.names), 'column')} and no names to match them by, "
+                f"and the model was fitted on {self.n_unnamed}."
+            )
+        if absent := [name for name in self.features if not columns.matches(name)]:
+            raise ValueError(
+                f"the model needs {listing(absent)}, but the columns are {listing(columns.names)}."
+            )
+        if len(columns.resolve(self.features)) < len(self.features):
+            raise ValueError("two of the model's columns match the same one here.")
+        return load_matrix(table, self.get_method().encoding)
+
+    def get_method(self) -> Method:
+        encoding = Encoding(self.features, one_hot=self.method != "kprototypes")
+        return Method(self.method, self.metric, encoding)
+
+
+def split_groups(table: Source, by: str | None) -> Iterator[tuple[str | None, Rows]]:
+    """Each value of `by` with its rows. Rows that have none form the group None."""
+    if by is None:
+        yield None, slice(None)
+        return
+    codes, names = read_classes(table, by, cells.spelling)
+    order = np.argsort(codes, kind="stable")
+    ends = np.cumsum(np.bincount(codes + 1, minlength=len(names) + 1))
+    unnamed, *named = np.split(order, ends[:-1])
+    yield from sorted(zip(names, named, strict=True), key=lambda pair: natural_key(pair[0]))
+    if len(unnamed):
+        yield None, unnamed
+
+
+def take_rows(table: Source, X: NDArray[Any], rows: Rows) -> NDArray[Any]:
+    """`X[rows]`, on disk if it is large."""
+    if isinstance(rows, slice):
+        return X[rows]
+    if len(rows) * X.shape[1] < 2**22:
+        return np.asarray(X[rows])
+    taken = table.workspace.allocate((len(rows), X.shape[1]))
+    for block in cut(*taken.shape):
+        taken[block] = X[rows[block]]
+    return taken
+
+
+def _report(table: Source, assignment: Assignment, strangers: list[str | None]) -> None:
+    note = table.workspace.note
+    if strangers:
+        n_rows = int((assignment.clusters == NO_CLUSTER).sum())
+        note(f"{count(n_rows, 'row')} in unseen groups got cluster -1: {listing(strangers)}")
+    if assignment.has_drifted:
+        ratio = assignment.distance_ratio
+        note(
+            "warning: these rows lie much farther from the centres than the training rows did"
+            + (f" ({ratio:.3g} times as far on average)" if ratio else "")
+            + ". Check the units, or fit again."
+        )

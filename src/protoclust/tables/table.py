@@ -1,0 +1,215 @@
+"""An open table: named columns, served a block of rows at a time."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust.tables import cells
+from protoclust.tables.database import files, memory_bytes
+from protoclust.tables.text import TextFile
+from protoclust.tables.words import listing, quote
+
+T = TypeVar("T")
+MOST_CATEGORIES = 10_000
+_NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What the work on one table may use. It ends when the table is closed."""
+
+    folder: Path
+    database: Any
+    n_threads: int
+    note: Callable[[str], None]
+
+    def allocate(self, shape: tuple[int, int], dtype: Any = np.float64) -> NDArray[Any]:
+        """An empty matrix: on disk if it would crowd the memory."""
+        n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
+        if n_bytes <= memory_bytes() // 4:
+            return np.empty(shape, dtype)
+        path = self.folder / uuid4().hex
+        with open(path, "wb") as file:  # A full disk is an error now, and would be a crash later.
+            for start in range(0, n_bytes, 2**24):
+                file.write(bytes(min(2**24, n_bytes - start)))
+        return np.memmap(path, dtype, "r+", shape=shape)
+
+    def map(self, task: Callable[[slice], T], blocks: Sequence[slice]) -> list[T]:
+        """`task` of each block of rows, on all the threads."""
+        if len(blocks) == 1:
+            return [task(blocks[0])]
+        with ThreadPoolExecutor(self.n_threads) as pool:
+            return list(pool.map(task, blocks))
+
+
+class Census(NamedTuple):
+    """The cells of one column that are not missing, as text."""
+
+    counts: dict[str, int]  # of the most frequent values, in that order
+    n_distinct: int
+    n_present: int
+
+
+class Columns:
+    """Names, and how to find one that is spelled a little differently."""
+
+    def __init__(self, names: Sequence[str] | None, width: int) -> None:
+        self.is_named = names is not None
+        self.names: list[str] = []
+        self.blanks: set[str] = set()  # the names made up for blank ones
+        self._places: dict[str, int] = {}
+        self._alike = defaultdict(list)
+        seen: Counter[str] = Counter()
+        for place, given in enumerate(names or [""] * width):
+            name = stem = given.strip() or f"column{place + 1}"
+            while name in self._places:
+                seen[stem] += 1
+                name = f"{stem} ({seen[stem] + 1})"
+            if self.is_named and not given.strip():
+                self.blanks.add(name)
+            self.names.append(name)
+            self._places[name] = place
+            self._alike[cells.name_key(name)].append(place)
+        self.repeated = list(seen)
+
+    def matches(self, name: str) -> list[int]:
+        if name in self._places:
+            return [self._places[name]]
+        return self._alike.get(cells.name_key(name), [])
+
+    def find(self, name: str) -> int:
+        places = self.matches(name)
+        if len(places) > 1:
+            raise ValueError(f"{quote(name)} could be {listing([self.names[i] for i in places])}.")
+        if not places:
+            how = "The columns are" if self.is_named else "With no header, the columns are"
+            raise ValueError(f"there is no column {quote(name)}. {how} {listing(self.names, 30)}.")
+        return places[0]
+
+    def resolve(self, names: Iterable[str | None]) -> list[str]:
+        """The table's own spellings of `names`, once each."""
+        return list(dict.fromkeys(self.names[self.find(name)] for name in names if name is not None))
+
+
+class Vectors:
+    """A matrix of numbers, read where it is."""
+
+    def __init__(self, workspace: Workspace, array: NDArray[Any]) -> None:
+        if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):
+            raise ValueError(
+                f"the array must be a matrix of numbers, not {array.dtype} of shape {array.shape}."
+            )
+        self.workspace, self.array = workspace, array[:, None] if array.ndim == 1 else array
+        self.n_rows = len(array) if array.size else 0
+        self.columns = Columns(None, self.array.shape[1] if array.size else 0)
+
+    def locate(self, row: int, name: str) -> tuple[str, str]:
+        return f"row {row + 1}", str(self.array[row, self.columns.find(name)])
+
+
+class Table:
+    """Rows staged in a Parquet file, whose columns are c0, c1 and so on."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        path: Path,
+        columns: Columns,
+        decimal: str | None,
+        origin: TextFile | None = None,
+    ) -> None:
+        self.workspace, self.columns, self.decimal = workspace, columns, decimal
+        self.rows = f"read_parquet({files(path)}, file_row_number = true, hive_partitioning = false)"
+        self._origin = origin
+        self._types = [row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")]
+        sizes = self._fetch(
+            f"SELECT row_group_num_rows FROM parquet_metadata({files(path)}) "
+            "WHERE column_id = 0 ORDER BY row_group_id"
+        )
+        ends = [0, *accumulate(size for (size,) in sizes)]
+        self.n_rows: int = ends[-1]
+        self.blocks = [slice(*pair) for pair in pairwise(ends)]
+
+    def cell(self, name: str) -> str:
+        """SQL for a column as it is."""
+        return f"c{self.columns.find(name)}"
+
+    def is_number(self, name: str) -> bool:
+        """Whether a column is stored as numbers. One that is not may still spell them."""
+        kind = self._types[self.columns.find(name)].partition("(")[0]
+        return not self.is_nested(name) and kind.removesuffix("EGER").endswith(_NUMBER_TYPES)
+
+    def is_nested(self, name: str) -> bool:
+        kind: str = self._types[self.columns.find(name)]
+        return kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "BLOB"))
+
+    def number(self, name: str) -> str:
+        """SQL for a column's numbers: NaN for a gap, and infinity for anything unreadable."""
+        cell = self.cell(name)
+        if self.is_number(name):
+            return f"coalesce({cell}::DOUBLE, 'nan'::DOUBLE)"
+        if self.decimal is None:
+            is_point_usual = not self._origin or self._origin.layout.separator != ";"
+            self.decimal = cells.find_decimal(self.census(name).counts, is_point_usual)
+        number = cells.number_sql(f"{cell}::VARCHAR", self.decimal or ".")
+        return f"coalesce({number}, 'nan'::DOUBLE)"
+
+    def census(self, name: str) -> Census:
+        cell = self.cell(name)
+        rows = self._fetch(
+            f"SELECT {cell}::VARCHAR, n, total, kinds FROM ("
+            f"SELECT *, sum(n) OVER () AS total, count(*) OVER () AS kinds FROM ("
+            f"SELECT {cell}, count(*) AS n FROM {self.rows} WHERE {cell} IS NOT NULL GROUP BY 1) "
+            f"ORDER BY n DESC, hash({cell}), {cell} LIMIT {MOST_CATEGORIES + 100})"
+        )
+        counts = {text: n for text, n, _, _ in rows if not cells.is_missing(text)}
+        _, _, total, kinds = rows[0] if rows else (None, 0, 0, 0)
+        n_gaps = sum(n for text, n, _, _ in rows if text not in counts)
+        return Census(counts, kinds - len(rows) + len(counts), total - n_gaps)
+
+    def levels(self, name: str) -> tuple[str, list[str]]:
+        """SQL for the place of each cell among a column's distinct texts, and those texts."""
+        text, kind = f"coalesce({self.cell(name)}::VARCHAR, '')", f"levels_{uuid4().hex}"
+        self._fetch(f"CREATE TYPE {kind} AS ENUM (SELECT DISTINCT {text} FROM {self.rows})")
+        [(texts,)] = self._fetch(f"SELECT enum_range(NULL::{kind})")
+        return f"enum_code({text}::{kind})", texts
+
+    def read(self, expressions: Sequence[str], block: slice) -> list[NDArray[Any]]:
+        """Some SQL expressions, none ever NULL, over a block of rows. Any thread may call this."""
+        columns = ", ".join(f"{sql} AS e{place}" for place, sql in enumerate(expressions))
+        with self.workspace.database.cursor() as cursor:
+            cursor.execute(
+                f"SELECT {columns} FROM {self.rows} "
+                f"WHERE file_row_number BETWEEN {block.start} AND {block.stop - 1}"
+            )
+            return list(cursor.fetchnumpy().values())
+
+    def locate(self, row: int, name: str) -> tuple[str, str]:
+        """Where a cell is in the user's file, and what it holds."""
+        if self._origin:
+            return self._origin.locate(row, self.columns.find(name))
+        [texts] = self.read([f"coalesce({self.cell(name)}::VARCHAR, '')"], slice(row, row + 1))
+        return f"row {row + 1}", texts[0]
+
+    def _fetch(self, query: str) -> list[Any]:
+        rows: list[Any] = self.workspace.database.execute(query).fetchall()
+        return rows
+
+
+Source = Table | Vectors
+
+
+def cut(n_rows: int, width: int, n_values: int = 2**17) -> list[slice]:
+    """Blocks of rows that hold about `n_values` each: by default, few enough for a core's cache."""
+    step = max(n_values // max(width, 1), 1)
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

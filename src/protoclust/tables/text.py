@@ -1,0 +1,159 @@
+"""Reads delimited text. DuckDB reads what is regular; the rest is tidied, or its fault named."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from protoclust._engine.extras import require
+from protoclust.tables import cells
+from protoclust.tables.database import files, literal, literals, stage
+from protoclust.tables.layout import Dialect, Record, find_layout, split
+from protoclust.tables.words import count, quote
+
+MOST_LINE_LENGTH = 2**24
+_HEAD_LINES, _HEAD_LENGTH = 1000, 2**19
+_GAPS = sorted(
+    {spell(gap) for gap in cells.NO_NUMBER for spell in (str.lower, str.upper, str.title)}
+)
+
+
+class TextFile:
+    """A file of UTF-8 text that holds a table."""
+
+    def __init__(self, path: Path, dialect: Dialect) -> None:
+        self.path = path
+        csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_LENGTH))
+        head, length = [], 0
+        with self._lines() as lines:
+            self._skipped = list(islice(lines, dialect.skip))
+            for line in islice(lines, _HEAD_LINES):
+                head.append(line)
+                if (length := length + len(line)) > _HEAD_LENGTH and len(head) > 20:
+                    break
+        if "".join(head[:1]).count("\0") > 1:
+            raise ValueError("this is not UTF-8 text. If it is UTF-16, pass --encoding utf-16.")
+        self.layout = layout = find_layout(head, dialect)
+        above = [*self._skipped, *head][: layout.n_head_lines]
+        # DuckDB knows no runs of blanks, and loses count of the lines it skips in open quotes.
+        self._is_regular = layout.separator != " " and not any(
+            line.count('"') % 2 for line in above
+        )
+        self._n_sampled = len(head) // 2
+
+    def store(
+        self, database: Any, is_number: list[bool], target: Path, note: Callable[[str], None]
+    ) -> None:
+        """Stage the columns c0, c1, ...: as numbers where `is_number` and if they are plain."""
+        duckdb, layout = require("duckdb", "cli"), self.layout
+        as_text = [False] * layout.width
+        for _ in islice(self.rows(), self._n_sampled):  # This checks more than DuckDB does.
+            pass
+        attempts = [is_number] * any(is_number) + [as_text] if self._is_regular else []
+        for types in attempts:
+            try:
+                return stage(database, self._query(types), layout.width, target)
+            except (duckdb.InvalidInputException, duckdb.ConversionException):
+                continue
+        tidy = target.with_name("tidy.csv")
+        longest, n_empty = self._tidy(tidy)
+        if n_empty:
+            note(f"skipped {count(n_empty, 'empty row')}")
+        options = f"delim = ',', max_line_size = {max(8 * longest, 2**21)}"
+        stage(database, f"FROM {_read_csv(tidy, as_text, options)}", layout.width, target)
+        tidy.unlink()
+
+    def locate(self, row: int, position: int) -> tuple[str, str]:
+        """Where a cell is, and what it holds."""
+        record = next(islice(filter(None, self.rows()), row, None))
+        return f"line {record.line}", record.fields[position]
+
+    def rows(self) -> Iterator[Record | None]:
+        """The rows of data, checked. None stands for a row of empty cells."""
+        layout = self.layout
+        width, first = layout.width, layout.n_head_lines
+        with self._lines() as lines:
+            body = islice(lines, first, None)
+            for record in split(body, layout.separator, layout.is_padded, first, strict=True):
+                fields = record.fields
+                if not any(map(str.strip, fields)):
+                    if len(fields) >= width or width == 1:
+                        yield None
+                elif len(fields) == width or (
+                    width < len(fields) <= layout.most_fields
+                    and not any(map(str.strip, fields[width:]))
+                ):
+                    yield record
+                else:
+                    usual = layout.most_fields if len(fields) > layout.most_fields else width
+                    raise ValueError(
+                        f"line {record.line} has {count(len(fields), 'field')} where the table "
+                        f"has {usual}: {quote(layout.separator.join(fields))}"
+                    )
+
+    def _query(self, is_number: list[bool]) -> str:
+        """The file as it is. Anything irregular, even an empty row, is an error."""
+        layout = self.layout
+        texts = [f"c{place}" for place, flag in enumerate(is_number) if not flag]
+        options = (
+            f"delim = {literal(layout.separator)}, skip = {layout.n_head_lines}, "
+            f"decimal_separator = '{layout.decimal or '.'}', "
+            f"nullstr = {literals(gap for gap in _GAPS if layout.separator not in gap)}"
+        )
+        if texts:  # Text stays as it is written, "NA" included.
+            options += f", force_not_null = {literals(texts)}"
+        cell = "nullif(ltrim({0}), '') AS {0}" if layout.is_padded else "nullif({0}, '') AS {0}"
+        columns = [
+            f"c{place}" if flag else cell.format(f"c{place}") for place, flag in enumerate(is_number)
+        ]
+        is_empty = [f"c{place} IS NULL" for place, flag in enumerate(is_number) if flag]
+        is_empty += [f"regexp_full_match({text}, '[\\s\\pZ]*')" for text in texts]
+        return (
+            f"SELECT {', '.join(columns)} FROM {_read_csv(self.path, is_number, options)} "
+            f"WHERE CASE WHEN {' AND '.join(is_empty[:200])} THEN error('empty') ELSE true END"
+        )
+
+    def _tidy(self, target: Path) -> tuple[int, int]:
+        """Write the rows as regular CSV. Return the longest one's length, and the empty ones'."""
+        longest = n_empty = 0
+        with open(target, "w", encoding="utf-8", newline="") as file:
+            write = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow
+            for record in self.rows():
+                if record:
+                    longest = max(longest, write(record.fields[: self.layout.width]))
+                else:
+                    n_empty += 1
+        return longest, n_empty
+
+    @contextmanager
+    def _lines(self) -> Iterator[Iterator[str]]:
+        with open(self.path, encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            yield _checked(iter(partial(file.readline, MOST_LINE_LENGTH), ""))
+
+
+def _checked(lines: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if len(line) == MOST_LINE_LENGTH:
+            raise ValueError(f"line {number} is longer than {MOST_LINE_LENGTH:,} characters.")
+        try:
+            line.encode()
+        except UnicodeEncodeError:
+            raise ValueError(
+                f"line {number} is not UTF-8 text. Name the file's encoding with --encoding, "
+                "such as cp1252, gbk or utf-16."
+            ) from None
+        yield line
+
+
+def _read_csv(path: Path, is_number: list[bool], options: str) -> str:
+    types = (f"c{place}: '{'DOUBLE' if flag else 'VARCHAR'}'" for place, flag in enumerate(is_number))
+    return (
+        f"read_csv({files(path)}, columns = {{{', '.join(types)}}}, auto_detect = false, "
+        "header = false, comment = '', quote = '\"', escape = '\"', compression = 'none', "
+        f"hive_partitioning = false, strict_mode = true, {options})"
+    )

@@ -1,0 +1,105 @@
+"""Fits one estimator to one group of scaled rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import protoclust
+from protoclust._engine.extras import require
+from protoclust.tables.database import memory_bytes
+from protoclust.tables.methods import Method, share_prototypes
+from protoclust.tables.table import Workspace, cut
+from protoclust.tables.words import count
+
+_BYTES_PER_COPIED_CELL = 64  # the most that a method takes if it does not read rows in place
+_MOST_ROWS_TO_CHOOSE_ON = 200_000
+
+
+@dataclass
+class Trainer:
+    workspace: Workspace
+    method: Method
+    ks: Sequence[int]
+    criterion: str
+    seed: int
+    scheduler: str | None
+    verbose: bool
+    selection: Any = None  # of the last choice of k
+
+    @property
+    def options(self) -> dict[str, Any]:
+        n_jobs = self.workspace.n_threads
+        return {"random_state": self.seed, "n_jobs": n_jobs, "verbose": int(self.verbose)}
+
+    def fit(self, X: NDArray[Any], classes: NDArray[Any] | None, earlier: Any = None) -> Any:
+        """A fitted estimator. Its `labels_`, if it has any, are those of all of X."""
+        method, rows, classes = self.method, *self.teachable(X, classes)
+        if earlier is not None:
+            if len(rows) < len(method.centres(earlier)):
+                return earlier
+            estimator = method.resume(earlier, **self.options)
+        elif classes is not None:
+            estimator = method.make(share_prototypes(self.ks[0], classes), **self.options)
+        elif len(ks := [k for k in self.ks if k < len(X)]) > 1:
+            some = rows[sample(len(rows), max(_MOST_ROWS_TO_CHOOSE_ON, 100 * ks[-1]), self.seed)]
+            template = method.make(1, **self.options)
+            self.selection = protoclust.choose_k(some, ks, template, criterion=self.criterion)
+            if len(some) == len(X) and not self.scheduler:
+                return self.selection.best_estimator
+            self.workspace.note(f"chose k on a sample of {count(len(some), 'row')}")
+            estimator = method.make(self.selection.best_k, **self.options)
+        else:
+            estimator = method.make(min(self.ks[0], len(X)), **self.options)
+        if self.scheduler:
+            _fit_remotely(estimator, rows, self.scheduler)
+        else:
+            estimator.fit(rows, classes)
+        if self.scheduler or len(rows) != len(X):
+            vars(estimator).pop("labels_", None)
+        return estimator
+
+    def teachable(
+        self, X: NDArray[Any], classes: NDArray[Any] | None
+    ) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """The rows that the method can learn from, and their classes."""
+        name, most = self.method.name, memory_bytes() // (2 * _BYTES_PER_COPIED_CELL * X.shape[1])
+        is_read_in_place = name == "kmeans" or (name in ("gmm", "minibatch") and X.dtype.kind == "f")
+        if len(X) > most and not is_read_in_place:
+            self.workspace.note(f"{name} is fitted on the {count(most, 'row')} that memory allows")
+            rows = sample(len(X), most, self.seed)
+            X, classes = X[rows], None if classes is None else classes[rows]
+        if classes is not None and (classes < 0).any():
+            X, classes = X[classes >= 0], classes[classes >= 0]
+            if not len(X):
+                raise ValueError("no row has a class to learn from.")
+        if name == "gmm" and len(X) == 1:
+            X = X.repeat(2, axis=0)
+        if name == "kprototypes" and (is_empty := np.isnan(X).all(axis=0)).any():
+            X = np.where(is_empty, -1, X)  # a category that no row will ever match
+        return X, classes
+
+
+def sample(n_rows: int, most: int, seed: int) -> slice | NDArray[np.intp]:
+    """All the rows, or `most` of them at random and in order."""
+    if n_rows <= most:
+        return slice(None)
+    return np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))
+
+
+def _fit_remotely(estimator: Any, X: NDArray[Any], scheduler: str) -> None:
+    """The rows are sent to the workers once, so those need not see this machine's files."""
+    distributed, array = require("distributed", "dask"), require("dask.array", "dask")
+    with distributed.Client(scheduler, timeout=10) as client:
+        client.wait_for_workers(1, timeout=60)
+        n_values = min(2**23, X.size // (4 * sum(client.nthreads().values())) + 1)
+        blocks = (np.asarray(X[block]) for block in cut(len(X), X.shape[1], n_values))
+        chunks = [
+            array.from_delayed(client.scatter(block, hash=False), block.shape, block.dtype)
+            for block in blocks
+        ]
+        estimator.fit(array.concatenate(chunks))

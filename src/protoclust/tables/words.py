@@ -1,0 +1,29 @@
+"""Pieces of the messages about tables."""
+
+import re
+from collections.abc import Sequence
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    """
+    Examples
+    --------
+    >>> count(1, "row"), count(1200, "category", "categories")
+    ('1 row', '1,200 categories')
+    """
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def quote(text: str | None) -> str:
+    """Someone else's text, short and with its control characters spelled out."""
+    return "(missing)" if text is None else repr(text if len(text) <= 60 else text[:59] + "…")
+
+
+def listing(texts: Sequence[str | None], most: int = 12) -> str:
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(quote, texts[:most])) + rest
+
+
+def natural_key(text: str) -> str:
+    """Sorts the numbers within texts by their values: "part 2" before "part 10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(30), text)

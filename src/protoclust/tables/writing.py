@@ -1,0 +1,114 @@
+"""Writes each row's cluster beside the columns that are carried along."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from protoclust.tables import cells
+from protoclust.tables.database import identifier, literal, literals
+from protoclust.tables.model import Assignment
+from protoclust.tables.table import Source, Table
+from protoclust.tables.words import count, quote
+
+FORMATS = {
+    ".csv": "FORMAT csv, COMPRESSION none",
+    ".tsv": "FORMAT csv, COMPRESSION none, DELIMITER '\t'",
+    ".csv.gz": "FORMAT csv, COMPRESSION gzip",
+    ".tsv.gz": "FORMAT csv, COMPRESSION gzip, DELIMITER '\t'",
+    ".parquet": "FORMAT parquet",
+    ".npy": "",
+}
+_RESULTS = ("cluster", "distance", "predicted")
+_FORMULA = r"^(\s*[-+=@].|[\t\r])"
+_NUMBER = rf" *({cells.NUMBER['.']}|{cells.NUMBER[',']}|-inf) *"
+
+
+def find_format(name: str) -> str | None:
+    """The key of `FORMATS` that a file name ends in."""
+    return next((suffix for suffix in FORMATS if name.lower().endswith(suffix)), None)
+
+
+def check_carried(table: Source, names: Sequence[str], has_classes: bool) -> list[str]:
+    """The table's own spellings of the columns to carry, which must not clash in the output."""
+    carried, taken = table.columns.resolve(names), set(_RESULTS[: 2 + has_classes])
+    if carried and not isinstance(table, Table):
+        raise ValueError("an array has no columns to carry along.")
+    for name in carried:
+        if name.lower() in taken:
+            raise ValueError(f"the output would have two columns named {quote(name)}. Rename one.")
+        taken.add(name.lower())
+    return carried
+
+
+def write_assignment(
+    table: Source,
+    assignment: Assignment,
+    path: Path,
+    form: str,
+    *,
+    before: Sequence[str] = (),
+    after: Sequence[str] = (),
+    classes: Sequence[str] | None = None,
+    raw_text: bool = False,
+) -> None:
+    """Write the columns `before`, the results and the columns `after`, in the table's order.
+
+    `form` is a key of `FORMATS`. A `.npy` file holds only the clusters. In text, a quotation mark
+    goes before whatever a spreadsheet would run as a formula, unless `raw_text`.
+    """
+    if form == ".npy":
+        with open(path, "wb") as file:
+            return np.save(file, assignment.clusters)
+    database = table.workspace.database
+    results = {"cluster": assignment.clusters, "distance": assignment.distances}
+    columns = {"cluster": "cluster", "distance": "nullif(distance, 'nan'::DOUBLE)"}
+    if classes is not None and assignment.classes is not None:
+        results["class"] = assignment.classes
+        columns["predicted"] = f"{literals(classes)}[nullif(class + 1, 0)]"
+    database.register("results", results)
+    rows = "results"
+    if isinstance(table, Table) and (before or after):
+        rows = f"{table.rows} POSITIONAL JOIN results"
+        first, last = ({name: table.cell(name) for name in names} for names in (before, after))
+        columns = first | columns | last
+    if form != ".parquet" and not raw_text:
+        columns = _defuse(table, columns)
+    selected = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
+    database.execute(
+        f"COPY (SELECT {selected} FROM {rows}) TO {literal(path.absolute())} "
+        f"({FORMATS[form]}, USE_TMP_FILE false)"
+    )
+
+
+def _defuse(table: Source, columns: dict[str, str]) -> dict[str, str]:
+    """The same columns, with no name or cell that a spreadsheet would run."""
+    defused, n_escaped = {}, 0
+    for name, sql in columns.items():
+        if name not in ("cluster", "distance"):
+            is_carried = isinstance(table, Table) and sql.startswith("c")
+            rows = table.rows if isinstance(table, Table) and is_carried else "results"
+            text = f"({sql})::VARCHAR"
+            query = f"SELECT count(*) FROM {rows} WHERE {_is_formula(text)}"
+            [(n_cells,)] = table.workspace.database.execute(query).fetchall()
+            if n_cells:
+                sql = f"CASE WHEN {_is_formula(text)} THEN '''' || {text} ELSE {text} END"
+            is_live = bool(re.match(_FORMULA, name, re.DOTALL) and not re.fullmatch(_NUMBER, name))
+            name, n_escaped = "'" * is_live + name, n_escaped + n_cells + is_live
+        defused[name] = sql
+    if n_escaped:
+        table.workspace.note(
+            f"put ' before {count(n_escaped, 'cell')} that a spreadsheet would run as a formula; "
+            "--raw-text leaves them as they are"
+        )
+    return defused
+
+
+def _is_formula(text: str) -> str:
+    return (
+        f"CASE WHEN regexp_matches({text}, {literal(_FORMULA)}, 's') "
+        f"THEN NOT regexp_full_match({text}, {literal(_NUMBER)}) ELSE false END"
+    )

@@ -112,7 +112,9 @@ def _judge(
     if is_called_id and (is_tagged or not is_numeric):
         return IDENTIFIER
     if is_numeric and is_tagged and not is_chosen:
-        has_odd_ones = any(cells.is_code(value) or not cells.looks_numeric(value) for value in values)
+        has_odd_ones = any(
+            cells.is_code(value) or not cells.looks_numeric(value) for value in values
+        )
         if has_odd_ones and census.n_distinct == census.n_present:
             return IDENTIFIER
         is_numeric = not any(map(cells.is_code, values))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from protoclust.tables.columns import CONSTANT, EMPTY, IDENTIFIER, Features, Roles, is_row_key
-from protoclust.tables.matrix import Encoding, Matrix, load_matrix
+from protoclust.tables.matrix import Encoding, Matrix, learn_scaling, load_matrix, rescale
 from protoclust.tables.table import Source, Table
 from protoclust.tables.words import listing, quote
 
@@ -51,6 +53,12 @@ def _refuse_totals(table: Table, matrix: Matrix) -> None:
     if is_sum.sum() >= 2 and 2 * is_sum.sum() >= is_told.sum():
         place, _ = table.locate(table.n_rows - 1, table.columns.names[0])
         raise ValueError(f"{place} holds the totals of the rows above it. Remove it.")
+
+
+def scale_alone(table: Source, matrix: Matrix, standardize: bool) -> NDArray[Any]:
+    """The rows, filled and scaled by their own statistics."""
+    scaling = learn_scaling(matrix.summary, matrix.encoding, standardize)
+    return rescale(table.workspace, matrix.X, scaling, bool(matrix.missing))
 
 
 def require_features(features: Features, left_out: dict[str, str]) -> None:

@@ -213,7 +213,9 @@ def _read_target(table: Source, model: TableModel) -> NDArray[np.int32] | None:
         raise ValueError(f"the earlier model has no prototypes for {listing(new)}. Fit afresh.")
     _extend(model.classes, names, MOST_CATEGORIES)
     if n_unknown := int((codes < 0).sum()):
-        table.workspace.note(f"{count(n_unknown, 'row')} with no class: placed, but not learned from")
+        table.workspace.note(
+            f"{count(n_unknown, 'row')} with no class: placed, but not learned from"
+        )
     places: NDArray[np.int32] = np.append(look_up(names, model.classes), np.int32(-1))[codes]
     return places
 

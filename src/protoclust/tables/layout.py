@@ -107,7 +107,10 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
         for column in columns
     ]
     numbers = (
-        cell for column, wanted in zip(columns, is_numeric, strict=True) if wanted for cell in column
+        cell
+        for column, wanted in zip(columns, is_numeric, strict=True)
+        if wanted
+        for cell in column
     )
     # A stray separator would push an empty last cell out of sight, and shift the others.
     may_end_empty = "" in columns[-1]

@@ -29,8 +29,10 @@ class Encoding:
         widths = [len(values) if values and one_hot else 1 for values in features.values()]
         edges = [0, *accumulate(widths)]
         self.width = edges[-1]
-        self.spans = {name: slice(*pair) for name, pair in zip(features, pairwise(edges), strict=True)}
-        self.is_number = np.repeat([values is None for values in features.values()], widths)
+        self.spans = {
+            name: slice(*pair) for name, pair in zip(features, pairwise(edges), strict=True)
+        }
+        self.is_number = np.array([not values for values in features.values()], bool).repeat(widths)
         self.is_code = ~self.is_number & (not one_hot)
 
     def decode(self, row: NDArray[Any]) -> dict[str, Any]:
@@ -120,7 +122,7 @@ class Matrix(NamedTuple):
         for name in names:
             del features[name]
             kept[self.encoding.spans[name]] = False
-        X = self.X.reshape(-1)[: len(self.X) * kept.sum()].reshape(len(self.X), -1)
+        X = self.X.reshape(-1)[: len(self.X) * kept.sum()].reshape(len(self.X), kept.sum())
         for block in cut(*self.X.shape):  # In order, so no row is overwritten before it is read.
             X[block] = self.X[block].compress(kept, axis=1)
         missing = {name: n for name, n in self.missing.items() if name in features}
@@ -148,7 +150,9 @@ def load_matrix(table: Source, encoding: Encoding) -> Matrix:
             "Leave some out with --exclude."
         )
     unseen: dict[str, int] = {}
-    if isinstance(table, Vectors):
+    if not encoding.width:
+        X, summary = np.empty((table.n_rows, 0)), Summary(*np.empty((5, 0)))
+    elif isinstance(table, Vectors):
         X, summary = _load_vectors(table, encoding)
     else:
         X, summary, unseen = _load_table(table, encoding)
@@ -183,7 +187,7 @@ def _load_vectors(table: Vectors, encoding: Encoding) -> tuple[NDArray[Any], Sum
     else:
         X = X.view()
         X.flags.writeable = False
-    parts = table.workspace.map(lambda block: summarize(X[block]), cut(*X.shape, 2**22))
+    parts = table.workspace.map(lambda block: summarize(X[block]), cut(*X.shape, n_values=2**22))
     return X, Summary.join(parts)
 
 
@@ -234,7 +238,9 @@ def learn_scaling(
     mean = np.where(summary.n > 0, summary.mean, fallback["fill"] if fallback else 0)
     deviation = np.sqrt(summary.squares / np.maximum(summary.n, 1))
     deviation = np.where(deviation > 0, deviation, summary.high - summary.low)  # on underflow
-    deviation = np.where(summary.high > summary.low, deviation, fallback["scale"] if fallback else 1)
+    deviation = np.where(
+        summary.high > summary.low, deviation, fallback["scale"] if fallback else 1
+    )
     is_scaled = encoding.is_number & standardize
     return {
         "fill": np.where(encoding.is_code, np.nan, mean),
@@ -259,5 +265,5 @@ def rescale(
                 values = np.where(np.isnan(values), scaling["fill"], values)
             np.divide(values - scaling["shift"], scaling["scale"], out=out)
 
-    workspace.map(convert, cut(*X.shape, 2**22))
+    workspace.map(convert, cut(*X.shape, n_values=2**22))
     return scaled

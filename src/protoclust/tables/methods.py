@@ -47,10 +47,15 @@ class Method:
             case "kprototypes":
                 options["gamma"] = earlier.gamma_
             case "gmm":
-                options |= {"weights_init": earlier.weights_, "precisions_init": earlier.precisions_}
+                options |= {
+                    "weights_init": earlier.weights_,
+                    "precisions_init": earlier.precisions_,
+                }
                 return self.make(len(start), means_init=start, **options)
             case "lvq":
-                return self.make(1, init=start, prototype_labels=earlier.prototype_labels_, **options)
+                return self.make(
+                    1, init=start, prototype_labels=earlier.prototype_labels_, **options
+                )
         return self.make(len(start), init=start, **options)
 
     def centres(self, estimator: Any) -> Doubles:
@@ -60,7 +65,7 @@ class Method:
     def label(self, estimator: Any, X: NDArray[Any]) -> NDArray[Any]:
         """The place of each row's centre."""
         find = estimator.assign if self.name == "lvq" else estimator.predict
-        return np.concatenate([find(X[block]) for block in cut(*X.shape, 2**24)])
+        return np.concatenate([find(X[block]) for block in cut(*X.shape, n_values=2**24)])
 
     def measure(
         self, workspace: Workspace, estimator: Any, X: NDArray[Any], labels: NDArray[Any]
@@ -75,7 +80,7 @@ class Method:
                 own = centres.take(labels[block][rows], axis=0)
                 distances[block][rows] = self._between(estimator, X[block][rows], own)
 
-        workspace.map(measure_block, cut(*X.shape, 2**22))
+        workspace.map(measure_block, cut(*X.shape, n_values=2**22))
         return distances
 
     def _between(self, estimator: Any, rows: NDArray[Any], centres: Doubles) -> Any:

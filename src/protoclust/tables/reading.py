@@ -88,7 +88,7 @@ def _open_path(
             stream = sys.stdin.buffer if source == "-" else stack.enter_context(_open(source))
             shutil.copyfileobj(stream, copy)
     if path.is_dir():
-        return _open_parquet(workspace, _parquet_files(path), dialect, is_folder=True)
+        return _open_parquet(workspace, parquet_files(path), dialect, is_folder=True)
     if _start(path).startswith(_GZIP):
         path = _unzip(path, workspace.folder / "unzipped")
     start = _start(path)
@@ -156,7 +156,7 @@ def _open_text(workspace: Workspace, text: TextFile, verbatim: Collection[str]) 
     return Table(workspace, staged, columns, layout.decimal, text)
 
 
-def _parquet_files(folder: Path) -> list[Path]:
+def parquet_files(folder: Path) -> list[Path]:
     """The files of a data set, with numbers in their names in order: part.2 before part.10."""
     paths = [
         path
@@ -165,14 +165,14 @@ def _parquet_files(folder: Path) -> list[Path]:
         and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
         and (path.suffix.lower() in (".parquet", ".pq") or _start(path).startswith(_PARQUET))
     ]
-    if not paths:
-        raise ValueError("the folder holds no Parquet files.")
     return sorted(paths, key=lambda path: natural_key(str(path)))
 
 
 def _open_parquet(
     workspace: Workspace, paths: list[Path], dialect: Dialect, is_folder: bool
 ) -> Table:
+    if not paths:
+        raise ValueError("the folder holds no Parquet files.")
     rows = f"read_parquet({files(*paths)}, union_by_name = true, hive_partitioning = {is_folder})"
     return _open_relation(workspace, rows, dialect, "Parquet")
 

@@ -98,7 +98,9 @@ class Columns:
 
     def resolve(self, names: Iterable[str | None]) -> list[str]:
         """The table's own spellings of `names`, once each."""
-        return list(dict.fromkeys(self.names[self.find(name)] for name in names if name is not None))
+        return list(
+            dict.fromkeys(self.names[self.find(name)] for name in names if name is not None)
+        )
 
 
 class Vectors:
@@ -129,7 +131,9 @@ class Table:
         origin: TextFile | None = None,
     ) -> None:
         self.workspace, self.columns, self.decimal = workspace, columns, decimal
-        self.rows = f"read_parquet({files(path)}, file_row_number = true, hive_partitioning = false)"
+        self.rows = (
+            f"read_parquet({files(path)}, file_row_number = true, hive_partitioning = false)"
+        )
         self._origin = origin
         self._types = [row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")]
         sizes = self._fetch(
@@ -209,7 +213,7 @@ class Table:
 Source = Table | Vectors
 
 
-def cut(n_rows: int, width: int, n_values: int = 2**17) -> list[slice]:
+def cut(n_rows: int, width: int, *, n_values: int = 2**17) -> list[slice]:
     """Blocks of rows that hold about `n_values` each: by default, few enough for a core's cache."""
     step = max(n_values // max(width, 1), 1)
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

@@ -109,7 +109,8 @@ class TextFile:
             options += f", force_not_null = {literals(texts)}"
         cell = "nullif(ltrim({0}), '') AS {0}" if layout.is_padded else "nullif({0}, '') AS {0}"
         columns = [
-            f"c{place}" if flag else cell.format(f"c{place}") for place, flag in enumerate(is_number)
+            f"c{place}" if flag else cell.format(f"c{place}")
+            for place, flag in enumerate(is_number)
         ]
         is_empty = [f"c{place} IS NULL" for place, flag in enumerate(is_number) if flag]
         is_empty += [f"regexp_full_match({text}, '[\\s\\pZ]*')" for text in texts]
@@ -151,7 +152,9 @@ def _checked(lines: Iterator[str]) -> Iterator[str]:
 
 
 def _read_csv(path: Path, is_number: list[bool], options: str) -> str:
-    types = (f"c{place}: '{'DOUBLE' if flag else 'VARCHAR'}'" for place, flag in enumerate(is_number))
+    types = (
+        f"c{place}: '{'DOUBLE' if flag else 'VARCHAR'}'" for place, flag in enumerate(is_number)
+    )
     return (
         f"read_csv({files(path)}, columns = {{{', '.join(types)}}}, auto_detect = false, "
         "header = false, comment = '', quote = '\"', escape = '\"', compression = 'none', "

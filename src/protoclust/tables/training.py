@@ -68,7 +68,9 @@ class Trainer:
     ) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """The rows that the method can learn from, and their classes."""
         name, most = self.method.name, memory_bytes() // (2 * _BYTES_PER_COPIED_CELL * X.shape[1])
-        is_read_in_place = name == "kmeans" or (name in ("gmm", "minibatch") and X.dtype.kind == "f")
+        is_read_in_place = name == "kmeans" or (
+            name in ("gmm", "minibatch") and X.dtype.kind == "f"
+        )
         if len(X) > most and not is_read_in_place:
             self.workspace.note(f"{name} is fitted on the {count(most, 'row')} that memory allows")
             rows = sample(len(X), most, self.seed)
@@ -97,7 +99,7 @@ def _fit_remotely(estimator: Any, X: NDArray[Any], scheduler: str) -> None:
     with distributed.Client(scheduler, timeout=10) as client:
         client.wait_for_workers(1, timeout=60)
         n_values = min(2**23, X.size // (4 * sum(client.nthreads().values())) + 1)
-        blocks = (np.asarray(X[block]) for block in cut(len(X), X.shape[1], n_values))
+        blocks = (np.asarray(X[block]) for block in cut(*X.shape, n_values=n_values))
         chunks = [
             array.from_delayed(client.scatter(block, hash=False), block.shape, block.dtype)
             for block in blocks

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from protoclust.tables import cells
 from protoclust.tables.database import identifier, literal, literals
 from protoclust.tables.model import Assignment
-from protoclust.tables.table import Source, Table
+from protoclust.tables.table import Source, Table, Workspace
 from protoclust.tables.words import count, quote
 
 FORMATS = {
@@ -57,26 +58,26 @@ def write_assignment(
 ) -> None:
     """Write the columns `before`, the results and the columns `after`, in the table's order.
 
-    `form` is a key of `FORMATS`. A `.npy` file holds only the clusters. In text, a quotation mark
+    `form` is a key of `FORMATS`. A `.npy` file holds only the clusters. In text, an apostrophe
     goes before whatever a spreadsheet would run as a formula, unless `raw_text`.
     """
     if form == ".npy":
         with open(path, "wb") as file:
             return np.save(file, assignment.clusters)
-    database = table.workspace.database
-    results = {"cluster": assignment.clusters, "distance": assignment.distances}
+    database, rows = table.workspace.database, "results"
+    results: dict[str, Any] = {"cluster": assignment.clusters, "distance": assignment.distances}
     columns = {"cluster": "cluster", "distance": "nullif(distance, 'nan'::DOUBLE)"}
-    if classes is not None and assignment.classes is not None:
+    texts = {}  # the columns that hold someone's text, each with the rows that it comes from
+    if classes is not None:
         results["class"] = assignment.classes
-        columns["predicted"] = f"{literals(classes)}[nullif(class + 1, 0)]"
-    database.register("results", results)
-    rows = "results"
+        columns["predicted"], texts["predicted"] = f"{literals(classes)}[class + 1]", rows
+    database.register(rows, results)
     if isinstance(table, Table) and (before or after):
-        rows = f"{table.rows} POSITIONAL JOIN results"
         first, last = ({name: table.cell(name) for name in names} for names in (before, after))
-        columns = first | columns | last
+        columns, rows = first | columns | last, f"{table.rows} POSITIONAL JOIN {rows}"
+        texts |= dict.fromkeys(first | last, table.rows)
     if form != ".parquet" and not raw_text:
-        columns = _defuse(table, columns)
+        columns = _defuse(table.workspace, columns, texts)
     selected = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
     database.execute(
         f"COPY (SELECT {selected} FROM {rows}) TO {literal(path.absolute())} "
@@ -84,23 +85,21 @@ def write_assignment(
     )
 
 
-def _defuse(table: Source, columns: dict[str, str]) -> dict[str, str]:
+def _defuse(workspace: Workspace, columns: dict[str, str], texts: dict[str, str]) -> dict[str, str]:
     """The same columns, with no name or cell that a spreadsheet would run."""
     defused, n_escaped = {}, 0
     for name, sql in columns.items():
-        if name not in ("cluster", "distance"):
-            is_carried = isinstance(table, Table) and sql.startswith("c")
-            rows = table.rows if isinstance(table, Table) and is_carried else "results"
+        if name in texts:
             text = f"({sql})::VARCHAR"
-            query = f"SELECT count(*) FROM {rows} WHERE {_is_formula(text)}"
-            [(n_cells,)] = table.workspace.database.execute(query).fetchall()
+            query = f"SELECT count(*) FROM {texts[name]} WHERE {_is_formula(text)}"
+            [(n_cells,)] = workspace.database.execute(query).fetchall()
             if n_cells:
                 sql = f"CASE WHEN {_is_formula(text)} THEN '''' || {text} ELSE {text} END"
             is_live = bool(re.match(_FORMULA, name, re.DOTALL) and not re.fullmatch(_NUMBER, name))
             name, n_escaped = "'" * is_live + name, n_escaped + n_cells + is_live
         defused[name] = sql
     if n_escaped:
-        table.workspace.note(
+        workspace.note(
             f"put ' before {count(n_escaped, 'cell')} that a spreadsheet would run as a formula; "
             "--raw-text leaves them as they are"
         )

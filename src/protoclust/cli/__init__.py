@@ -1,0 +1,96 @@
+"""The `protoclust` command: options and printing. Heavy imports wait until a command runs."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from types import FrameType
+
+from protoclust._engine.extras import require
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAULT = 1  # in protoclust itself
+    USAGE = 2
+    BAD_INPUT = 3
+    SYSTEM = 4
+    MISSING_EXTRA = 5
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+    TERMINATED = 143
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
+    try:
+        click, _ = require("click", "cli"), require("rich", "cli")
+    except ImportError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return Exit.MISSING_EXTRA
+    from protoclust.cli.commands import protoclust
+    from protoclust.cli.printing import note, note_warnings
+
+    with _hearing_signals() as heard, warnings.catch_warnings():
+        note_warnings()
+        try:
+            words = list(sys.argv[1:] if arguments is None else arguments)
+            with protoclust.make_context("protoclust", words) as context:
+                protoclust.invoke(context)
+        except click.exceptions.Exit as request:
+            return int(request.exit_code)
+        except click.ClickException as error:
+            error.show()
+            return Exit.USAGE
+        except (Exception, KeyboardInterrupt) as error:
+            code, message = _explain(error, heard)
+            if message:
+                note(f"error: {message}")
+            return code
+    return Exit.DONE
+
+
+def _explain(error: BaseException, heard: list[int]) -> tuple[Exit, str]:
+    if signal.SIGTERM in heard:  # Libraries turn an interruption into errors of their own.
+        return Exit.TERMINATED, "terminated."
+    if heard or isinstance(error, KeyboardInterrupt):
+        return Exit.INTERRUPTED, "interrupted."
+    match error:
+        case BrokenPipeError():
+            return Exit.BROKEN_PIPE, ""
+        case ValueError():
+            return Exit.BAD_INPUT, str(error)
+        case OSError(filename=str(name), strerror=cause):
+            return Exit.SYSTEM, f"{name}: {cause}."
+        case OSError():
+            return Exit.SYSTEM, str(error)
+        case MemoryError():
+            return Exit.SYSTEM, f"out of memory. {error}"
+        case ImportError():
+            return Exit.MISSING_EXTRA, str(error)
+    return Exit.FAULT, f"a fault in protoclust: {type(error).__name__}: {error}"
+
+
+@contextmanager
+def _hearing_signals() -> Iterator[list[int]]:
+    """A scheduler's SIGTERM unwinds as Ctrl-C does, so that no temporary file is left."""
+    heard: list[int] = []
+
+    def hear(number: int, frame: FrameType | None) -> None:
+        heard.append(number)
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    wanted = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, hear) for number in wanted}
+    try:
+        yield heard
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

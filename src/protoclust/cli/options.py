@@ -1,0 +1,120 @@
+"""Options that several commands share, and the types of their values."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from functools import reduce
+from typing import Any
+
+import click
+
+METHODS = ("kmeans", "minibatch", "kprototypes", "gmm", "lvq")
+_MOST_CHOICES = 1000
+
+
+def parse_ks(text: str) -> list[int]:
+    """
+    Examples
+    --------
+    >>> parse_ks("8,2..4")
+    [2, 3, 4, 8]
+    """
+    ks: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,9})(?:(?:\.\.|-)([0-9]{1,9}))?\s*", part)
+        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+            raise ValueError(f"{text!r} is not like 8, 3,5,8 or 2..10, counting from 1.")
+        ks.update(range(int(match[1]), int(match[2] or match[1]) + 1)[: _MOST_CHOICES + 1])
+    if len(ks) > _MOST_CHOICES:
+        raise ValueError(f"at most {_MOST_CHOICES} values can be tried.")
+    return sorted(ks)
+
+
+def parse_methods(text: str) -> list[str]:
+    names = list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    if unknown := [name for name in names if name not in METHODS]:
+        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(METHODS)}.")
+    return names
+
+
+def _check_separator(context: click.Context, option: Any, value: str | None) -> str | None:
+    value = {"tab": "\t", "\\t": "\t", "space": " "}.get(value or "", value)
+    if value is not None and (len(value) != 1 or value in '"\r\n\0'):
+        raise click.BadParameter("give one character, or tab or space.")
+    return value
+
+
+def _check_encoding(context: click.Context, option: Any, value: str) -> str:
+    try:
+        return codecs.lookup(value).name
+    except LookupError:
+        raise click.BadParameter(f"{value!r} is not an encoding that Python knows.") from None
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _columns(name: str, purpose: str) -> Callable[[Any], Any]:
+    return click.option(name, metavar="A,B", multiple=True, help=purpose)
+
+
+identifiers = _columns("--id", "Columns that name the rows. They lead the output.")
+metric = click.option("--metric", type=click.Choice(["euclidean", "cosine", "manhattan"]))
+truth = click.option("--truth", "target", metavar="COLUMN", help="Known classes.")
+plot = click.option("--plot", "plot_path", metavar="FILE", help="Draw it: .png, .svg or .pdf.")
+features = _together(
+    identifiers,
+    _columns("--columns", "Use just these columns."),
+    _columns("--exclude", "Leave these columns out."),
+    _columns("--categorical", "These are categories, though written as numbers."),
+    click.option(
+        "--scale/--no-scale",
+        "standardize",
+        default=None,
+        help="Standardize the numbers. The default for tables, but not for .npy.",
+    ),
+)
+rows_out = _together(
+    click.option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="Each row's cluster: .csv, .tsv (either with .gz), .parquet, .npy, or - for stdout.",
+    ),
+    _columns("--keep", "Carry these columns into the output."),
+    click.option("--raw-text", is_flag=True, help="Do not escape text that looks like a formula."),
+)
+common = _together(
+    click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
+    click.option(
+        "-j", "--jobs", "n_jobs", type=click.IntRange(1), help="Threads. By default, all."
+    ),
+    click.option("--separator", callback=_check_separator, help="By default, found from the file."),
+    click.option("--decimal", type=click.Choice(["point", "comma"]), help="Likewise."),
+    click.option("--header/--no-header", default=None, help="Likewise."),
+    click.option("--skip", type=click.IntRange(0, 10**6), default=0, help="Lines to pass over."),
+    click.option("--encoding", default="utf-8", show_default=True, callback=_check_encoding),
+)
+
+
+def gather(given: dict[str, Any]) -> dict[str, Any]:
+    """The options, with those about the text as `dialect` and those about columns as `roles`."""
+    from protoclust.tables import Dialect, Roles
+
+    given["decimal"] = {"point": ".", "comma": ",", None: None}[given["decimal"]]
+    for key, kind in (("dialect", Dialect), ("roles", Roles)):
+        names = [field.name for field in fields(kind) if field.name in given]
+        given[key] = kind(**{name: _split(given.pop(name)) for name in names})
+    return given
+
+
+def _split(value: Any) -> Any:
+    """Repeated lists as one. In a name, a comma is written after a backslash."""
+    if not isinstance(value, tuple):
+        return value
+    names = (name for names in value for name in re.split(r"(?<!\\),", names))
+    return tuple(name.replace("\\,", ",").strip() for name in names if name.strip())

@@ -1,0 +1,54 @@
+"""`protoclust predict`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from protoclust.cli import files
+from protoclust.cli.printing import note, print_json, print_table, working
+from protoclust.tables import Dialect, Roles
+from protoclust.tables.words import listing
+
+
+def run(
+    model_path: str,
+    source: str,
+    dialect: Dialect,
+    roles: Roles,
+    output: str | None,
+    raw_text: bool,
+    as_json: bool,
+    n_jobs: int | None,
+) -> None:
+    output = output or (None if as_json else files.STANDARD)
+    files.check_output(output, roles, as_json)
+    with files.drafting([source, model_path], [output]) as drafts:
+        model = files.load_model(model_path)
+        with files.reading(source, dialect, [*model.verbatim, *roles.verbatim], n_jobs) as table:
+            before, after = files.carried(table, roles, model) if output else ([], [])
+            with working("placing the rows"):
+                assignment = model.assign(table)
+            used = {*table.columns.resolve([*model.features, model.by]), *before, *after}
+            if others := [name for name in table.columns.names if name not in used]:
+                note(f"left out (not in the model): {listing(others, 100)}")
+            if output:
+                how = {"before": before, "after": after, "classes": model.classes}
+                files.write_rows(table, assignment, output, drafts, raw_text=raw_text, **how)
+    k = max(len(part["numbers"]) for part in model.parts.values())
+    n_unplaced, *sizes = np.bincount(assignment.clusters + 1, minlength=k + 1).tolist()
+    if as_json:
+        print_json(
+            {
+                "rows": table.n_rows,
+                "sizes": sizes,
+                "unplaced": n_unplaced,
+                "missing": assignment.missing,
+                "unseen": assignment.unseen,
+                "distance_ratio": assignment.distance_ratio,
+                "far_rows": assignment.n_far,
+                "drifted": assignment.has_drifted,
+            }
+        )
+    elif output != files.STANDARD:
+        rows = [(str(n), size, f"{size / table.n_rows:.1%}") for n, size in enumerate(sizes)]
+        print_table([("cluster", "size", "share"), *rows])

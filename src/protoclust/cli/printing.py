@@ -1,0 +1,101 @@
+"""Reports on stdout and notes on stderr. No one's text is ever markup or a terminal command."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TextIO
+
+from rich.cells import cell_len
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_MOST_CELL_WIDTH = 40
+
+
+def note(message: str) -> None:
+    say(message, sys.stderr)
+
+
+def say(line: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(_tame(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def note_warnings() -> None:
+    """From now on a warning is one line, said once."""
+    said = set()
+
+    def show(message: Warning | str, *place: Any) -> None:
+        text = str(message)
+        if text.startswith("Glyph"):
+            text = "the plot's font lacks some letters. An .svg file uses the viewer's fonts."
+        if text not in said:
+            said.add(text)
+            note(f"warning: {text}")
+
+    warnings.simplefilter("always", UserWarning)
+    warnings.showwarning = show  # type: ignore[assignment]
+
+
+def is_watched() -> bool:
+    return sys.stderr.isatty()
+
+
+def working(label: str) -> AbstractContextManager[Any]:
+    """A spinner, on a terminal only."""
+    if not is_watched():
+        return nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False).status(label)
+
+
+def print_table(rows: Sequence[Sequence[Any]], stream: TextIO | None = None) -> None:
+    """Aligned columns: the first to the left, and the others to the right."""
+    cells = [[_tame(show(value)) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for first, *others in cells:
+        padded = (
+            " " * (width - cell_len(cell)) + cell
+            for cell, width in zip(others, widths[1:], strict=True)
+        )
+        say("  ".join([first + " " * (widths[0] - cell_len(first)), *padded]).rstrip(), stream)
+
+
+def show(value: Any) -> str:
+    """A number to five digits, or to its units if it has more; a text cut short.
+
+    Examples
+    --------
+    >>> [show(value) for value in (1234, 2007.04, 1234567.8, 0.000123456, None)]
+    ['1,234', '2007', '1234568', '0.00012346', '(missing)']
+    """
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) + 0.5 < 1e15 else f"{value:.5g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    text = "(missing)" if value is None else str(value)
+    return text if len(text) <= _MOST_CELL_WIDTH else text[: _MOST_CELL_WIDTH - 1] + "…"
+
+
+def print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(_finite(report), allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, so that becomes the text "inf"."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _tame(text: str) -> str:
+    return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text)

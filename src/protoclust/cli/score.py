@@ -1,0 +1,60 @@
+"""`protoclust score`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from protoclust.cli import files
+from protoclust.cli.printing import note, print_json, print_table
+from protoclust.tables import Dialect, Roles, cells
+from protoclust.tables.columns import choose_features, read_classes
+from protoclust.tables.features import load_features, report_uses, scale_alone
+from protoclust.tables.model import take_rows
+from protoclust.tables.words import count
+
+
+def run(
+    source: str,
+    dialect: Dialect,
+    roles: Roles,
+    labels: str,
+    standardize: bool | None,
+    as_json: bool,
+    n_jobs: int | None,
+) -> None:
+    with files.reading(source, dialect, [*roles.verbatim, labels], n_jobs) as table:
+        from protoclust.comparison import score_labels
+        from protoclust.selection import SAMPLE_SIZE
+
+        clusters = read_classes(table, labels, cells.spelling).codes
+        truth = read_classes(table, roles.target).codes if roles.target else None
+        rows = np.flatnonzero(clusters >= 0 if truth is None else np.minimum(clusters, truth) >= 0)
+        if not len(rows):
+            raise ValueError("every row lacks its label or its class.")
+        if len(rows) < table.n_rows:
+            note(f"left out {count(table.n_rows - len(rows), 'row')} with no label or no class")
+
+        results = [labels, *filter(table.columns.matches, ("cluster", "distance", "predicted"))]
+        results = [name for name in results if name == labels or name not in roles.columns]
+        roles = replace(roles, exclude=(*roles.exclude, *results))
+        features, left_out = choose_features(table, roles)
+        left_out |= dict.fromkeys(table.columns.resolve(results), "a result")
+        matrix = load_features(table, roles, features, left_out, one_hot=True)
+        report_uses(table, roles, matrix, left_out, standardize is not False)
+        X = scale_alone(table, matrix, standardize is not False) if matrix.X.size else None
+        if X is not None and len(rows) < table.n_rows:
+            X = take_rows(table, X, rows)
+        scores = score_labels(X, clusters[rows], None if truth is None else truth[rows], n_jobs)
+        if not scores:
+            raise ValueError(
+                "no index has a value. Give known classes with --truth, or a table with columns "
+                "of features, two clusters at least, and more rows than clusters."
+            )
+    if "silhouette_score" in scores and len(rows) > SAMPLE_SIZE:
+        note(f"the internal indices come from a sample of {SAMPLE_SIZE:,} rows")
+    if as_json:
+        print_json({"rows": len(rows), **scores})
+    else:
+        print_table(list(scores.items()))

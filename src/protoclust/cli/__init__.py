@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import threading
@@ -42,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             words = list(sys.argv[1:] if arguments is None else arguments)
             with protoclust.make_context("protoclust", words) as context:
                 protoclust.invoke(context)
+            sys.stdout.flush()
         except click.exceptions.Exit as request:
             return int(request.exit_code)
         except click.ClickException as error:
@@ -49,8 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return Exit.USAGE
         except (Exception, KeyboardInterrupt) as error:
             code, message = _explain(error, heard)
-            if message:
+            if code != Exit.BROKEN_PIPE:
                 note(f"error: {message}")
+            else:  # No one reads the rest, and Python would complain of that on its way out.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return code
     return Exit.DONE
 

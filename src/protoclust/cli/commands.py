@@ -42,7 +42,11 @@ def protoclust() -> None:
 @protoclust.command()
 @click.argument("source", metavar="TABLE")
 @click.option(
-    "-k", "ks", type=parse_ks, metavar="K", help="Clusters: 8, or a choice as in 3,5,8 or 2..10 (the default)."
+    "-k",
+    "ks",
+    type=parse_ks,
+    metavar="K",
+    help="Clusters: 8, or a choice as in 3,5,8 or 2..10 (the default).",
 )
 @click.option("--method", type=click.Choice(METHODS), help="By default, by the columns' types.")
 @options.metric
@@ -101,7 +105,8 @@ def score(**given: Any) -> None:
 @click.option("-k", type=click.IntRange(1), help="Clusters. By default, one for each class.")
 @click.option(
     "--methods",
-    type=parse_methods, metavar="A,B",
+    type=parse_methods,
+    metavar="A,B",
     help=f"Some of {','.join(METHODS)}. By default, all that suit.",
 )
 @options.truth

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import sys
@@ -32,17 +33,34 @@ _PICTURES = (".png", ".svg", ".pdf")
 def reading(
     source: str, dialect: Dialect, verbatim: Sequence[str], n_jobs: int | None
 ) -> Iterator[Source]:
-    """Open a table. Importing scikit-learn takes a second, so that happens meanwhile."""
+    """Open a table. Importing the estimators takes a second, so that happens meanwhile."""
     require("duckdb", "cli")
     with ExitStack() as stack:
         with working("reading"), ThreadPoolExecutor(1) as pool:
-            pool.submit(import_module, "protoclust.kmeans")
+            pool.submit(_import_estimators)
             opening = open_table(source, dialect, verbatim=verbatim, n_jobs=n_jobs, note=note)
             table = stack.enter_context(opening)
         yield table
 
 
+def _import_estimators() -> None:
+    """A third of the time would go on collecting garbage, and on a pandas that is never used."""
+    if "sklearn" in sys.modules:
+        return
+    gc.disable()
+    unwanted = dict.fromkeys({"pandas"} - sys.modules.keys())
+    sys.modules.update(unwanted)  # type: ignore[arg-type]  # None makes an import fail.
+    try:
+        import_module("protoclust.kmeans")
+    finally:
+        for name in unwanted:
+            del sys.modules[name]
+        gc.freeze()
+        gc.enable()
+
+
 def load_model(path: str) -> TableModel:
+    _import_estimators()
     try:
         model = protoclust.load(path)
     except OSError as error:

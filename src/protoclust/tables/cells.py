@@ -12,6 +12,7 @@ MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "\\n")
 # These could be categories, but among numbers they can only be gaps.
 NO_NUMBER = (*MISSING, "none", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}")
 
+_DECISIVE_LEAD = 2000
 _MINUS = "\N{MINUS SIGN}"
 _SPACES = " \t\r\n\N{NO-BREAK SPACE}"
 _GROUPERS = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -24,6 +25,7 @@ NUMBER = {
     for mark, group in _THOUSANDS.items()
 }
 _NUMBER = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
+_EITHER_NUMBER = re.compile("|".join(NUMBER.values()))
 _UNIT = re.compile(r"\s?[$€£¥₹%()]\s?")
 _CODE = re.compile(r"0\d+|\d{17,}")
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
@@ -55,12 +57,11 @@ def is_code(cell: str) -> bool:
 def looks_numeric(cell: str) -> bool:
     """Whether `cell` is meant as a number, even one that cannot be read, like $5 or #DIV/0!."""
     cell = cell.strip()
-    if any(number.fullmatch(cell) for number in _NUMBER.values()):
+    if _EITHER_NUMBER.fullmatch(cell):
         return True
     if cell.lower().lstrip("+-") in ("inf", "infinity") or re.fullmatch(r"#[A-Z/0]+[!?]", cell):
         return True
-    bare = _UNIT.sub("", unicodedata.normalize("NFKC", cell))
-    return any(number.fullmatch(bare) for number in _NUMBER.values())
+    return bool(_EITHER_NUMBER.fullmatch(_UNIT.sub("", unicodedata.normalize("NFKC", cell))))
 
 
 def are_numbers(counts: Mapping[str, int]) -> bool:
@@ -83,6 +84,8 @@ def find_decimal(cells: Iterable[str], is_point_usual: bool) -> str | None:
     """
     lead, doubtful = 0, []
     for cell in (cell.strip() for cell in cells if "." in cell or "," in cell):
+        if abs(lead) > _DECISIVE_LEAD:
+            break
         by_point, by_comma = (bool(number.fullmatch(cell)) for number in _NUMBER.values())
         lead += by_point - by_comma
         if by_point and by_comma:

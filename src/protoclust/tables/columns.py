@@ -18,12 +18,14 @@ from protoclust.tables.words import listing, quote
 # The columns that are clustered, in order: each with its categories, or None if it has numbers.
 Features = dict[str, list[str] | None]
 
-IDENTIFIER, CONSTANT, EMPTY = "an identifier", "constant", "empty"
+IDENTIFIER, CONSTANT, EMPTY, DATES = "an identifier", "constant", "empty", "dates or times"
 _ID_NAME = re.compile(r"(.* )?(id|uuid|guid)|id .*|(customer|user|row|order)id|.*(编号|序号)")
 _KEY_NAME = re.compile(
     r"(.* )?(no|nr|number|key|code|index|row|customer|account|user|order|phone)|unnamed \d+|"
     r"index level \d+|"
 )
+_DATE_NAME = re.compile(r"(\w+ )?((?<!to )date|datetime|timestamp)|date of \w+")
+_QUANTITY = re.compile(r"[-+]?\d+([.,]\d+)* ?(?P<unit>[^\d\s]{1,8})")
 _PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 _TAGGED_NUMBER = re.compile(r"#?[A-Za-z]*-?\d+")
 
@@ -100,6 +102,8 @@ def _judge(
     """A column's categories, None if it has numbers, or the reason to leave it out."""
     if table.is_nested(name):
         return "lists or bytes"
+    if not is_chosen and _DATE_NAME.fullmatch(_words(name)):
+        return DATES
     is_called_id = not is_chosen and bool(_ID_NAME.fullmatch(_words(name)))
     if table.is_number(name) and not is_called_id and not is_categorical:
         return None
@@ -107,11 +111,11 @@ def _judge(
     if not census.counts:
         return EMPTY
     values = [cells.spelling(value) for value in census.counts]
-    is_numeric = not is_categorical and cells.are_numbers(census.counts)
-    is_tagged = all(map(_TAGGED_NUMBER.fullmatch, values))
-    if is_called_id and (is_tagged or not is_numeric):
+    is_numeric = not is_categorical and (cells.are_numbers(census.counts) or _have_a_unit(values))
+    n_tagged = sum(bool(_TAGGED_NUMBER.fullmatch(value)) for value in values)
+    if is_called_id and (2 * n_tagged > len(values) or not is_numeric):
         return IDENTIFIER
-    if is_numeric and is_tagged and not is_chosen:
+    if is_numeric and n_tagged == len(values) and not is_chosen:
         has_odd_ones = any(
             cells.is_code(value) or not cells.looks_numeric(value) for value in values
         )
@@ -131,11 +135,17 @@ def _judge(
     return categories if len(categories) > 1 else CONSTANT
 
 
+def _have_a_unit(values: list[str]) -> bool:
+    """Whether these are measurements such as "3.5 kg", and too many to be categories."""
+    units = Counter(match["unit"] for match in map(_QUANTITY.fullmatch, values) if match)
+    return max(units.values(), default=0) > max(len(values) / 2, 10)
+
+
 def _why_no_categories(name: str, census: Census) -> str | None:
     counts, n_distinct, n_present = census
     n_counted = sum(counts.values())
     if 2 * sum(count for value, count in counts.items() if cells.is_date(value)) > n_counted:
-        return "dates or times"
+        return DATES
     n_words = sum(count * len(value.split()) for value, count in counts.items()) / n_counted
     is_varied = n_distinct == n_present > 2 or n_distinct > max(n_present / 2, 20)
     is_wordy = n_words >= 3 and (is_varied or _PROSE_NAME.fullmatch(_words(name)))

@@ -49,15 +49,20 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""').replace("\0", "") + '"'
 
 
+def spell_path(path: Path) -> str:
+    """DuckDB takes paths in UTF-8, whatever the locale."""
+    return os.fsencode(path.absolute()).decode()
+
+
 def files(*paths: Path) -> str:
     """These very files, though DuckDB takes every path for a pattern or an address."""
-    return literals(glob.escape(str(path.absolute())) for path in paths)
+    return literals(glob.escape(spell_path(path)) for path in paths)
 
 
 def stage(database: Any, query: str, width: int, target: Path) -> None:
     """Store the rows of `query` in order, as blocks that are quick to read one at a time."""
     n_rows = min(max(2**21 // width // 2048, 1), 60) * 2048
     database.execute(
-        f"COPY ({query}) TO {literal(target)} (FORMAT parquet, COMPRESSION uncompressed, "
-        f"DICTIONARY_SIZE_LIMIT 0, ROW_GROUP_SIZE {n_rows})"
+        f"COPY ({query}) TO {literal(spell_path(target))} (FORMAT parquet, "
+        f"COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, ROW_GROUP_SIZE {n_rows})"
     )

@@ -48,9 +48,11 @@ def load_features(
 def _refuse_totals(table: Table, matrix: Matrix) -> None:
     """A spreadsheet's row of sums would get a cluster to itself, and ruin the scaling."""
     last, summary = matrix.X[-1], matrix.summary
-    is_told = matrix.encoding.is_number & (np.abs(last) > 0) & (summary.n > 10)
-    is_sum = is_told & np.isclose(2 * last, summary.n * summary.mean, rtol=1e-6, atol=0)
-    if is_sum.sum() >= 2 and 2 * is_sum.sum() >= is_told.sum():
+    is_told = matrix.encoding.is_number & (np.abs(last) > 0)
+    is_sum = is_told & np.isclose(2 * last, summary.n * summary.mean, rtol=1e-4, atol=0)
+    # In a column that is nearly all zeros, one value can equal the rest by chance.
+    n_sums = sum((np.abs(matrix.X[:, place]) > 0).sum() > 10 for place in np.flatnonzero(is_sum))
+    if n_sums >= 2 and 2 * n_sums >= is_told.sum():
         place, _ = table.locate(table.n_rows - 1, table.columns.names[0])
         raise ValueError(f"{place} holds the totals of the rows above it. Remove it.")
 

@@ -6,7 +6,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
 from protoclust.tables import cells
@@ -62,6 +62,7 @@ class Layout:
     n_head_lines: int  # above the first row of data
     is_numeric: list[bool]  # in the first lines, and with no digits to preserve
     decimal: str | None
+    gaps: list[str]  # how the first lines spell a missing number
 
 
 def split(
@@ -106,12 +107,7 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
         cells.are_numbers(Counter(column[:_VOTERS])) and not any(map(cells.is_code, column))
         for column in columns
     ]
-    numbers = (
-        cell
-        for column, wanted in zip(columns, is_numeric, strict=True)
-        if wanted
-        for cell in column
-    )
+    numbers = list(chain.from_iterable(compress(columns, is_numeric)))
     # A stray separator would push an empty last cell out of sight, and shift the others.
     may_end_empty = "" in columns[-1]
     return Layout(
@@ -124,6 +120,7 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
         n_head_lines=header.last_line if header else body[0].line - 1,
         is_numeric=is_numeric,
         decimal=dialect.decimal or cells.find_decimal(numbers, separator != ";"),
+        gaps=sorted({"", *(gap for gap in filter(cells.is_gap, numbers) if separator not in gap)}),
     )
 
 
@@ -194,7 +191,7 @@ def _find_header(
         if records[place - 1].fields[0].startswith("# "):
             break
         place -= 1
-    is_row = (len(record.fields) >= width > 1 for record in records[:place])
+    is_row = (len(row.fields) >= width > 1 and not _words(row, numeric) for row in records[:place])
     return None, records[next((index for index, row in enumerate(is_row) if row), place) :]
 
 

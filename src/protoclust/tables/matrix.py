@@ -130,7 +130,7 @@ class Matrix(NamedTuple):
         return Matrix(X, Encoding(features, self.encoding.one_hot), summary, missing, self.unseen)
 
     def report_gaps(self, workspace: Workspace) -> None:
-        for is_number, what in ((True, "filled with the mean"), (False, "left open")):
+        for is_number, what in ((True, "filled with the mean"), (False, "kept as unknown")):
             counts = [
                 f"{n:,} in {quote(name)}"
                 for name, n in self.missing.items()
@@ -162,10 +162,10 @@ def load_matrix(table: Source, encoding: Encoding) -> Matrix:
         if is_bad[span.start]:
             row = int(np.argmax(np.abs(X[:, span.start], dtype=np.float64) > _LARGEST))
             place, text = table.locate(row, name)
+            fault = "too large" if np.isfinite(X[row, span.start]) else "not a plain number"
             raise ValueError(
-                f"{place} has {quote(text)} in column {quote(name)}, which needs a plain number "
-                f"within ±{_LARGEST:g}. Correct it, or pass the column to --exclude or "
-                "--categorical."
+                f"{place} has {quote(text)} in column {quote(name)}, which is {fault}. "
+                "Correct it, or pass the column to --exclude or --categorical."
             )
         if n_gaps := table.n_rows - int(summary.n[span.start]) - unseen.get(name, 0):
             missing[name] = n_gaps
@@ -202,6 +202,8 @@ def _load_table(table: Table, encoding: Encoding) -> tuple[NDArray[Any], Summary
             places[name] = look_up(texts, categories)
             strangers[name] = sorted(texts[level] for level in np.flatnonzero(places[name] == -2))
     X = table.workspace.allocate((table.n_rows, encoding.width))
+    # Once it has freed this much, glibc keeps the blocks' memory and does not fault it in anew.
+    np.empty(30 * 2**20, np.uint8)
 
     def load(block: slice) -> tuple[Summary, dict[str, int]]:
         read = dict(zip(encoding.features, table.read(expressions, block), strict=True))

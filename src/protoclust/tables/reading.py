@@ -71,7 +71,8 @@ def open_table(
                 note(f"numbered the columns that share a name: {listing(table.columns.repeated)}")
             yield table
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from error
+            cause = str(error).replace(str(Path(folder, "source")), name)
+            raise ValueError(f"{name}: {cause}") from error
         except duckdb.OutOfMemoryException as error:
             raise MemoryError(_first_line(error)) from error
         except duckdb.IOException as error:
@@ -81,9 +82,11 @@ def open_table(
 def _open_path(
     workspace: Workspace, source: Any, dialect: Dialect, verbatim: Collection[str]
 ) -> Source:
-    path = Path(source)
-    if source == "-" or not (path.is_file() or path.is_dir()):  # A stream can be read only once.
-        path = workspace.folder / "stream"
+    path = workspace.folder / "source"
+    if source != "-" and (os.path.isfile(source) or os.path.isdir(source)):
+        # Under a plain name, no folder above can pass for a partition such as year=2024.
+        path.symlink_to(Path(source).resolve())
+    else:  # A stream can be read only once.
         with ExitStack() as stack, open(path, "wb") as copy:
             stream = sys.stdin.buffer if source == "-" else stack.enter_context(_open(source))
             shutil.copyfileobj(stream, copy)

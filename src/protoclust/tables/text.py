@@ -11,16 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from protoclust._engine.extras import require
-from protoclust.tables import cells
 from protoclust.tables.database import files, literal, literals, stage
 from protoclust.tables.layout import Dialect, Record, find_layout, split
 from protoclust.tables.words import count, quote
 
 MOST_LINE_LENGTH = 2**24
 _HEAD_LINES, _HEAD_LENGTH = 1000, 2**19
-_GAPS = sorted(
-    {spell(gap) for gap in cells.NO_NUMBER for spell in (str.lower, str.upper, str.title)}
-)
 
 
 class TextFile:
@@ -103,7 +99,7 @@ class TextFile:
         options = (
             f"delim = {literal(layout.separator)}, skip = {layout.n_head_lines}, "
             f"decimal_separator = '{layout.decimal or '.'}', "
-            f"nullstr = {literals(gap for gap in _GAPS if layout.separator not in gap)}"
+            f"nullstr = {literals(layout.gaps)}"
         )
         if texts:  # Text stays as it is written, "NA" included.
             options += f", force_not_null = {literals(texts)}"

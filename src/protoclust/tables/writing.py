@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from protoclust.tables import cells
-from protoclust.tables.database import identifier, literal, literals
+from protoclust.tables.database import identifier, literal, literals, spell_path
 from protoclust.tables.model import Assignment
 from protoclust.tables.table import Source, Table, Workspace
 from protoclust.tables.words import count, quote
@@ -67,31 +67,40 @@ def write_assignment(
     database, rows = table.workspace.database, "results"
     results: dict[str, Any] = {"cluster": assignment.clusters, "distance": assignment.distances}
     columns = {"cluster": "cluster", "distance": "nullif(distance, 'nan'::DOUBLE)"}
-    texts = {}  # the columns that hold someone's text, each with the rows that it comes from
+    texts = []  # the columns that hold someone's text
     if classes is not None:
         results["class"] = assignment.classes
-        columns["predicted"], texts["predicted"] = f"{literals(classes)}[class + 1]", rows
+        columns["predicted"] = f"{literals(classes)}[class + 1]"
+        texts.append("predicted")
     database.register(rows, results)
     if isinstance(table, Table) and (before or after):
         first, last = ({name: table.cell(name) for name in names} for names in (before, after))
-        columns, rows = first | columns | last, f"{table.rows} POSITIONAL JOIN {rows}"
-        texts |= dict.fromkeys(first | last, table.rows)
+        columns = first | columns | last
+        texts += [*before, *after]
+        # A positional join runs on one thread, and so would any formatting in the same query.
+        database.execute(
+            f"CREATE OR REPLACE TABLE joined AS SELECT {', '.join((first | last).values())}, "
+            f"results.* FROM {table.rows} POSITIONAL JOIN results"
+        )
+        rows = "joined"
     if form != ".parquet" and not raw_text:
-        columns = _defuse(table.workspace, columns, texts)
+        columns = _defuse(table.workspace, rows, columns, texts)
     selected = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
     database.execute(
-        f"COPY (SELECT {selected} FROM {rows}) TO {literal(path.absolute())} "
+        f"COPY (SELECT {selected} FROM {rows}) TO {literal(spell_path(path))} "
         f"({FORMATS[form]}, USE_TMP_FILE false)"
     )
 
 
-def _defuse(workspace: Workspace, columns: dict[str, str], texts: dict[str, str]) -> dict[str, str]:
+def _defuse(
+    workspace: Workspace, rows: str, columns: dict[str, str], texts: list[str]
+) -> dict[str, str]:
     """The same columns, with no name or cell that a spreadsheet would run."""
     defused, n_escaped = {}, 0
     for name, sql in columns.items():
         if name in texts:
             text = f"({sql})::VARCHAR"
-            query = f"SELECT count(*) FROM {texts[name]} WHERE {_is_formula(text)}"
+            query = f"SELECT count(*) FROM {rows} WHERE {_is_formula(text)}"
             [(n_cells,)] = workspace.database.execute(query).fetchall()
             if n_cells:
                 sql = f"CASE WHEN {_is_formula(text)} THEN '''' || {text} ELSE {text} END"
@@ -108,6 +117,7 @@ def _defuse(workspace: Workspace, columns: dict[str, str], texts: dict[str, str]
 
 def _is_formula(text: str) -> str:
     return (
-        f"CASE WHEN regexp_matches({text}, {literal(_FORMULA)}, 's') "
-        f"THEN NOT regexp_full_match({text}, {literal(_NUMBER)}) ELSE false END"
+        f"CASE WHEN {text} < '0' OR {text} >= '=' AND {text} < 'A' "  # which is far quicker to tell
+        f"THEN regexp_matches({text}, {literal(_FORMULA)}, 's') "
+        f"AND NOT regexp_full_match({text}, {literal(_NUMBER)}) ELSE false END"
     )

@@ -1,0 +1,179 @@
+"""Fitting tables, and placing new rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import StandardScaler
+
+import protoclust
+from protoclust.tables import Recipe, fit_table, open_table, table, training
+from tests.tables.samples import HEADER, customers, fit, true_groups, write
+
+SETTINGS = {
+    "kmeans": {"method": "kmeans"},
+    "manhattan": {"method": "kmeans", "metric": "manhattan"},
+    "cosine": {"metric": "cosine"},
+    "minibatch": {"method": "minibatch"},
+    "kprototypes": {},
+    "gmm": {"method": "gmm"},
+    "lvq": {"roles": {"target": "plan"}},
+}
+
+
+def frame(n_rows=60, seed=0):
+    rows = pd.DataFrame(customers(n_rows, seed), columns=HEADER)
+    return rows.astype({"age": int, "spend": float})
+
+
+def assign(model, source, notes=None):
+    note = ([] if notes is None else notes).append
+    with open_table(source, verbatim=model.verbatim, note=note) as opened:
+        return model.assign(opened)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_method_numbers_by_size_and_survives_a_file(name, tmp_path):
+    result = fit(frame(), **SETTINGS[name])
+    np.testing.assert_array_equal(result.assignment.clusters, true_groups())
+    protoclust.save(result.model, tmp_path / "m.npz")
+    model = protoclust.load(tmp_path / "m.npz")
+    again = assign(model, frame().iloc[:, ::-1].rename(columns=str.upper))
+    np.testing.assert_array_equal(again.clusters, true_groups())
+    np.testing.assert_array_equal(again.distances, result.assignment.distances)
+    assert not again.has_drifted
+    assert not hasattr(model.parts[None]["estimator"], "labels_")
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_warm_start_keeps_the_numbers_when_sizes_change(name):
+    earlier = fit(frame(), **SETTINGS[name]).model
+    rows = np.r_[np.arange(60), np.flatnonzero(true_groups() == 2).repeat(5)]
+    later = fit(frame(seed=1).iloc[rows], None, warm_start=earlier)
+    np.testing.assert_array_equal(later.assignment.clusters, true_groups()[rows])
+    assert later.model.parts[None]["sizes"].tolist() == [30, 20, 60]
+    assert earlier.parts[None]["sizes"].tolist() == [30, 20, 10]
+
+
+def test_warm_start_learns_new_categories_and_refuses_other_settings():
+    earlier = fit(frame()).model
+    later = fit(frame().replace("gold", "platinum"), warm_start=earlier).model
+    assert [centre["plan"] for centre in later.centres()] == ["basic", "platinum", "senior"]
+    with pytest.raises(ValueError, match="these differ: -k, --method, --exclude"):
+        fit(frame(), 4, method="gmm", roles={"exclude": ("age",)}, warm_start=earlier)
+
+
+@pytest.mark.parametrize("name", ["kmeans", "manhattan", "cosine", "kprototypes"])
+def test_distances_are_the_estimators_own(name):
+    rows = frame()
+    rows.loc[3, "plan"] = rows.loc[5, "spend"] = None
+    result = fit(rows, 2, **SETTINGS[name])
+    expected = result.model.parts[None]["estimator"].transform(result.groups[0].X).min(axis=1)
+    np.testing.assert_allclose(result.assignment.distances, expected, rtol=1e-9)
+
+
+def test_numbers_are_standardized_and_centres_are_in_their_units():
+    rows = frame(150_000)[["age", "spend"]] + [1.7e9, 0]
+    result = fit(rows)
+    np.testing.assert_allclose(result.groups[0].X, StandardScaler().fit_transform(rows), atol=1e-6)
+    means = rows.groupby(result.assignment.clusters).mean()
+    np.testing.assert_allclose(pd.DataFrame(result.model.centres()), means, rtol=1e-12)
+
+
+def test_missing_number_takes_the_training_mean():
+    rows = frame()[["age", "spend"]]
+    gappy = assign(fit(rows).model, {"age": [np.nan, rows["age"].mean()], "spend": [900, 900]})
+    assert gappy.distances[0] == pytest.approx(gappy.distances[1])
+    assert gappy.missing == {"age": 1}
+
+
+def test_new_rows_are_checked():
+    model, notes = fit(frame()).model, []
+    assert assign(model, frame().replace("gold", "tin"), notes).unseen == {"plan": 20}
+    assert notes[0] == "unseen categories, taken as missing: 20 in 'plan' ('tin')"
+    assert not assign(model, frame(seed=5)).has_drifted
+    assert assign(model, frame().assign(spend=frame()["spend"] * 100), notes).has_drifted
+    assert "much farther" in notes[-1]
+    with pytest.raises(ValueError, match="the model needs 'spend', but the columns are 'id'"):
+        model.predict(frame().drop(columns="spend"))
+
+
+def test_categories_match_across_formats(tmp_path):
+    rows = [["x", "grade"], *([n % 2 * 9 + n % 3, n % 2 + 1] for n in range(30))]
+    model = fit(write(tmp_path / "t.csv", rows), 2, roles={"categorical": ("grade",)}).model
+    assert assign(model, {"x": [0, 9], "grade": [1.0, 2.0]}).unseen == {}
+
+
+def stores():
+    north = frame().assign(store="north")
+    south = frame(30, 1).assign(store="south", spend=lambda rows: rows["spend"] * 100)
+    others = frame(3).assign(store=["kiosk", "kiosk", None], plan=None)
+    return pd.concat([north, south, others]).sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("method", ["kmeans", "minibatch", "kprototypes", "gmm"])
+def test_groups_are_fitted_as_tables_of_their_own(method):
+    rows, notes = stores(), []
+    result = fit(rows, method=method, roles={"by": "store"}, notes=notes)
+    for store in ("north", "south"):
+        alone = fit(rows[rows["store"] == store], method=method).assignment
+        own = (rows["store"] == store).to_numpy()
+        np.testing.assert_array_equal(result.assignment.clusters[own], alone.clusters)
+        np.testing.assert_allclose(result.assignment.distances[own], alone.distances)
+    sizes = {name: part["sizes"].tolist() for name, part in result.model.parts.items()}
+    assert sizes == {"kiosk": [1, 1], "north": [30, 20, 10], "south": [15, 10, 5], None: [1]}
+    assert "fewer than 3 rows, with a cluster a row: 'kiosk', (missing)" in notes[-1]
+    np.testing.assert_array_equal(result.model.predict(rows), result.assignment.clusters)
+
+
+def test_unseen_group_gets_no_cluster_until_a_warm_start():
+    model, notes = fit(stores(), roles={"by": "store"}).model, []
+    rows = pd.concat([frame().assign(store="north"), frame().assign(store="west")])
+    assert assign(model, rows, notes).clusters[60:].tolist() == [-1] * 60
+    assert "60 rows in unseen groups got cluster -1: 'west'" in notes
+    later = fit(rows, None, warm_start=model)
+    np.testing.assert_array_equal(later.assignment.clusters, true_groups(120))
+    assert set(later.model.parts) == {*model.parts, "west"}
+
+
+def test_lvq_places_rows_that_have_no_class():
+    rows = frame()
+    rows.loc[:5, "plan"] = None
+    result = fit(rows, 6, roles={"target": "plan"})
+    assert len(result.model.centres()) == 6
+    assert np.take(result.model.classes, result.assignment.classes).tolist() == list(
+        frame()["plan"]
+    )
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_table_larger_than_memory_gives_the_same_clusters(name, monkeypatch):
+    for module in (table, training):
+        monkeypatch.setattr(module, "memory_bytes", lambda: 150_000)
+    result = fit(frame(6000), **SETTINGS[name])
+    assert isinstance(result.groups[0].X, np.memmap)
+    np.testing.assert_array_equal(result.assignment.clusters, true_groups(6000))
+
+
+def test_result_does_not_depend_on_the_threads(tmp_path, many_threads):
+    rng = np.random.default_rng(0)
+    rows = {"a": rng.random(300_000), "b": rng.random(300_000)}
+    distances = []
+    for n_jobs in (1, 4):
+        with open_table(rows, n_jobs=n_jobs) as opened:
+            assert len(opened.blocks) > 1
+            distances.append(fit_table(opened, Recipe(ks=[4])).assignment.distances)
+    np.testing.assert_array_equal(*distances)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"k": 61}, "60 rows cannot make 61 clusters"),
+        ({"method": "lvq"}, "LVQ needs the classes"),
+        ({"method": "gmm", "metric": "cosine"}, "gmm cannot use the cosine metric"),
+        ({"method": "minibatch", "scheduler": "unused"}, "--scheduler works with kmeans"),
+    ],
+)
+def test_impossible_recipe_is_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        fit(frame(), **settings)

@@ -1,0 +1,205 @@
+"""Delimited text as people save it gives the clean file's result, or names its fault."""
+
+import gzip
+import re
+
+import numpy as np
+import pytest
+
+from protoclust.tables import open_table, text
+from tests.tables.samples import HEADER, as_text, customers, fit, numbers, write
+
+ROWS = [HEADER, *customers()]
+CLEAN = as_text(ROWS)
+LINES = CLEAN.splitlines(keepends=True)
+
+
+def edited(row, column, value):
+    rows = [list(cells) for cells in ROWS]
+    rows[row][column] = value
+    return as_text(rows)
+
+
+def spliced(place, line):
+    return "".join([*LINES[:place], line, *LINES[place:]])
+
+
+def with_spends(spell, separator):
+    return as_text([HEADER, *([*row[:2], spell(row[2]), row[3]] for row in ROWS[1:])], separator)
+
+
+VARIANTS = {
+    "semicolons": as_text(ROWS, ";"),
+    "tabs": as_text(ROWS, "\t"),
+    "bars": as_text(ROWS, "|"),
+    "blanks": as_text(ROWS, "   "),
+    "decimal commas": as_text(ROWS, ";").replace(".", ","),
+    "quoted decimal commas": with_spends(lambda cell: f'"{cell.replace(".", ",")}"', ","),
+    "thousands": with_spends(lambda cell: f'"{float(cell):,.2f}"', ","),
+    "continental thousands": with_spends(lambda cell: f"{cell[0]}.{cell[1:4]},{cell[5:]}", ";"),
+    "spaced thousands": with_spends(lambda cell: f"{cell[0]}\xa0{cell[1:4]},{cell[5:]}", ";"),
+    "byte order mark": "\ufeff" + CLEAN,
+    "crlf": as_text(ROWS, end="\r\n"),
+    "cr": as_text(ROWS, end="\r"),
+    "doubled cr": as_text(ROWS, end="\r\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 7),
+    "no last line end": CLEAN.rstrip(),
+    "spaces after separators": as_text(ROWS, ", "),
+    "spaces around separators": as_text(ROWS, " , "),
+    "all quoted": as_text([[f'"{cell}"' for cell in row] for row in ROWS]),
+    "blank lines": "\n\n" + spliced(5, "\n") + "\n\n",
+    "a line of spaces": spliced(5, "  \n"),
+    "empty rows": spliced(5, ",,,\n") + ",,,\n,,,\n",
+    "trailing separator": as_text(ROWS, end=",\n"),
+    "trailing separator below the header": LINES[0] + as_text(ROWS[1:], end=",\n"),
+    "title": "Customers, by plan\n\n" + CLEAN,
+    "title with crlf": ("Customers\n\n\n" + CLEAN).replace("\n", "\r\n"),
+    "title with cr": ("Customers\n\n\n" + CLEAN).replace("\n", "\r"),
+    "padded title": "Customers,,,\nExported,2024-01-31,,\n,,,\n" + CLEAN,
+    "title with a quote": '5" customers\n' + CLEAN,
+    "separator line": "sep=;\n" + as_text(ROWS, ";"),
+    "header in capitals": LINES[0].upper() + "".join(LINES[1:]),
+    "header on two lines": CLEAN.replace("spend", '"spend\n(EUR)"'),
+    "no header": "".join(LINES[1:]),
+    "no header, with a mark": "\ufeff" + "".join(LINES[1:]),
+    "no header, with a title": "Customers,,,\n,,,\n" + "".join(LINES[1:]),
+    "category in another case": edited(3, 3, " Basic."),
+    "a row that starts with a hash": edited(3, 0, "#1003"),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    return fit(write(tmp_path_factory.mktemp("clean") / "clean.csv", CLEAN)).assignment
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variant_gives_the_clean_result(name, expected, tmp_path):
+    found = fit(write(tmp_path / "t.csv", VARIANTS[name])).assignment
+    np.testing.assert_array_equal(found.clusters, expected.clusters)
+    np.testing.assert_array_equal(found.distances, expected.distances)
+
+
+FAULTS = {
+    "line 5 has 5 fields where the table has 4": edited(4, 2, "1,200.50"),
+    "line 61 has 1 field": CLEAN[: CLEAN.rindex(",", 0, -15)],
+    "line 5 has '#DIV/0!' in column 'spend'": edited(4, 2, "#DIV/0!"),
+    "line 8 has 'twelve' in column 'age'": "Title\n\n"
+    + edited(4, 1, "twelve").replace("\n", "\n\n", 1),
+    "line 5 has 'inf' in column 'spend'": edited(4, 2, "inf"),
+    "line 5 has '1e200'": edited(4, 2, "1e200"),
+    "line 5 has '12,5'": edited(4, 2, '"12,5"'),
+    "line 2 has '$": with_spends("${}".format, ","),
+    "line 2 has '2": as_text([HEADER, *([*row[:2], f"2{row[2]} kg", row[3]] for row in ROWS[1:])]),
+    "line 5 has a quotation mark": edited(4, 3, '"basic'),
+    "line 5 is not UTF-8": edited(4, 3, "café").encode("cp1252"),
+    "line 1 is not UTF-8": CLEAN.encode("utf-16"),
+    "this is not UTF-8 text": CLEAN.encode("utf-16-le"),
+    "lines 1 and 2 both look like headers": spliced(1, "text,years,euros,text\n"),
+    "line 1 has 1 field where the table has 2": "price\n" + "1,5\n2,5\n" * 9,
+    "line 1 could be a header or a row": "0,1,2\n5,7,1\n4,2,8\n9,9,1\n",
+    "line 62 holds the totals": CLEAN
+    + as_text([["Total", *(sum(float(row[n]) for row in ROWS[1:]) for n in (1, 2)), ""]]),
+    "'1.200' could have a decimal mark": "a;b\n1.200;4\n3.400;5\n2.100;9\n",
+    "the file is empty": "",
+    "the file holds nothing but separators": ",,,\n,,,\n",
+    "there are no rows": LINES[0],
+    "the compressed file is damaged": gzip.compress(CLEAN.encode())[:-8] + bytes(8),
+    "this is a workbook": b"PK\x03\x04" + bytes(40),
+    "there are 20,001 columns": "1," * 20_000 + "1\n",
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_fault_is_named(message, tmp_path):
+    with pytest.raises(ValueError, match=re.escape(f"t.csv: {message}")):
+        fit(write(tmp_path / "t.csv", FAULTS[message]))
+
+
+def test_extra_separator_is_not_hidden_by_an_empty_last_cell(tmp_path):
+    rows = [[*row, "late" * (n % 2)] for n, row in enumerate(ROWS)]
+    rows[0][4], rows[4][2] = "remark", "1,200"
+    with pytest.raises(ValueError, match="line 5 has 6 fields where the table has 5"):
+        fit(write(tmp_path / "t.csv", rows))
+
+
+@pytest.mark.parametrize("gap", ["NA", "n/a", "?", "", " NaN", "-"])
+@pytest.mark.parametrize("place", [3, 2500])
+def test_gap_is_a_missing_number(gap, place, tmp_path):
+    rows = [["a", "b"], *([n % 7, n % 5] for n in range(3000))]
+    rows[place][1] = gap
+    result = fit(write(tmp_path / "t.csv", rows))
+    assert result.model.features == {"a": None, "b": None}
+    assert result.assignment.missing == {"b": 1}
+
+
+def test_late_cells_are_read_as_carefully_as_early_ones(tmp_path):
+    body = "a,b\n" + "1,2\n" * 30_000
+    assert numbers(write(tmp_path / "t.csv", body + "2.6,2\n"), "a")[-1] == 2.6
+    with pytest.raises(ValueError, match="line 30002 has '#REF!'"):
+        fit(write(tmp_path / "t.csv", body + "#REF!,2\n"))
+    with pytest.raises(ValueError, match="line 30002 has 3 fields"):
+        fit(write(tmp_path / "t.csv", body + "1,2,3\n"))
+
+
+def test_point_among_decimal_commas_is_not_misread(tmp_path):
+    body = "a;b\n" + "1,5;2\n" * 2000
+    assert numbers(write(tmp_path / "t.csv", body + "1.234;2\n"), "a")[-1] == 1234
+    with pytest.raises(ValueError, match=r"line 2002 has '2\.5'"):
+        fit(write(tmp_path / "t.csv", body + "2.5;2\n"))
+
+
+def test_only_empty_rows_are_skipped_and_they_are_counted(tmp_path):
+    notes = []
+    result = fit(write(tmp_path / "t.csv", "a,b\n1,5\nNA,NA\n,\n7,2\n3,3\n"), 2, notes=notes)
+    assert len(result.assignment.clusters) == 4
+    assert "skipped 1 empty row" in notes
+
+
+def test_dialect_settles_what_is_ambiguous(tmp_path):
+    path = write(tmp_path / "t.csv", "a;b\n1.200;4\n3.400;5\n")
+    assert numbers(path, "a", decimal=",") == [1200, 3400]
+    assert numbers(path, "a", decimal=".") == [1.2, 3.4]
+    path = write(tmp_path / "t.csv", "0,1\n5,7\n4,2\n")
+    assert numbers(path, "1", header=True) == [7, 2]
+    assert numbers(path, "column2", header=False) == [1, 7, 2]
+    path = write(tmp_path / "t.csv", "x:y\né:ü\n1:2\n3:4\n".encode("utf-16"))
+    assert numbers(path, "ü", separator=":", skip=1, encoding="utf-16") == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("country,2019,2020\nPeru,1,5\nChad,7,2\n", ["country", "2019", "2020"]),
+        (",0,1\n0,1.5,2\n1,3.5,4\n", ["column1", "0", "1"]),
+        ("x,x,X\n1,5,2\n7,2,2\n", ["x", "x (2)", "X"]),
+        ("颜色,大小\n红,大\n绿,小\n", ["颜色", "大小"]),
+        ("red,big\nred,small\ngreen,big\n", ["column1", "column2"]),
+        ("x\n1.5\n2.5\n", ["x"]),
+    ],
+)
+def test_header_is_found(content, names, tmp_path):
+    with open_table(write(tmp_path / "t.csv", content)) as table:
+        assert table.columns.names == names
+        assert table.n_rows == 2 + (names[0] == "column1" and "red" in content)
+
+
+@pytest.mark.parametrize("name", ["d[1].csv", "d?.csv", "*.csv", "it's.csv", "~d.csv", "a=1/d.csv"])
+def test_path_is_never_a_pattern(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a=1").mkdir()
+    write(tmp_path / "d1.csv", "a,b\n9,9\n")
+    write(tmp_path / name, "a,b\n1,2\n")
+    assert numbers(name, "a") == [1]
+
+
+def test_endless_line_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MOST_LINE_LENGTH", 1000)
+    with pytest.raises(ValueError, match="line 2 is longer than 1,000 characters"):
+        fit(write(tmp_path / "t.csv", "a,b\n" + "1" * 5000))
+
+
+def test_long_cell_is_read(tmp_path):
+    path = write(tmp_path / "t.csv", "a,text\n" + "1,x\n" * 2000 + "2," + "y" * 3_000_000 + "\n")
+    assert numbers(path, "a")[-2:] == [1, 2]

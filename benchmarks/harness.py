@@ -1,5 +1,6 @@
 """Times contestants fairly: each in its own process, warmed up, taking turns."""
 
+import ctypes
 import importlib
 import multiprocessing
 import os
@@ -99,6 +100,8 @@ def _play(pipe: Connection, module: str, case_name: str, name: str) -> None:
     limit = case.memory_limit(data) if case.memory_limit and name == OURS else None
     pipe.send({"memory_limit": limit})
     while (turn := pipe.recv()) is not None:
+        if turn == 0:  # Memory that the warm-up freed would hide what the call takes.
+            ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before, start = status_bytes("VmHWM"), time.perf_counter()
         for _ in range(case.calls):

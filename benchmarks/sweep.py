@@ -70,10 +70,10 @@ def make_rows(shape: Shape, rng: np.random.Generator) -> tuple[Any, np.ndarray, 
 
 
 def seconds(call: Callable[[], Any]) -> float:
-    """The best of the runs that fit in a fifth of a second."""
-    time.sleep(0.05)
+    """The best of the runs that fit in a tenth of a second."""
+    time.sleep(0.02)
     times: list[float] = []
-    while sum(times) < 0.2 and len(times) < 20:
+    while sum(times) < 0.1 and len(times) < 12:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -109,9 +109,10 @@ def measure(shape: Shape, rng: np.random.Generator, peers: list[str]) -> dict[st
     }
     for name, model in models.items():
         times["fit"][name] = seconds(partial(model.fit, X, sample_weight=weights))
-        times["predict"][name] = seconds(partial(model.predict, X))
-        if 8 * shape.n * shape.k < MOST_BYTES:
-            times["transform"][name] = seconds(partial(model.transform, X))
+        for call in ("predict", "transform")[: 1 + (8 * shape.n * shape.k < MOST_BYTES)]:
+            # intelex cannot predict from a fit that it has handed on to scikit-learn.
+            with contextlib.suppress(*[AttributeError] * (name == "intelex")):
+                times[call][name] = seconds(partial(getattr(model, call), X))
     if peers and shape.dtype == "f4" and shape.form != "sparse" and shape.kind != "far":
         with contextlib.suppress(ImportError):  # Only here is faiss close to exact.
             times["fit"]["faiss"] = seconds(

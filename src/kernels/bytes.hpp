@@ -36,6 +36,12 @@ PRIMITIVE Vec<float> from_integers(Vec<float> a) {
     return {__builtin_convertvector((Words)a.lanes, decltype(a.lanes))};
 }
 
+// Stores whole numbers as integers.
+PRIMITIVE void store_integers(int32_t* target, Vec<float> a) {
+    Words words = __builtin_convertvector(a.lanes, Words);
+    std::memcpy(target, &words, sizeof words);
+}
+
 // Stores the lowest byte of each lane's bits.
 PRIMITIVE void store_low_bytes(void* target, Vec<float> a) {
 #if defined(__AVX512F__)

@@ -10,4 +10,5 @@ cdef extern from "kernels/bytes.hpp" namespace "simd" nogil:
     Floats add_byte_products(Floats total, Floats a, Floats b)
     Floats integer_splat(int32_t value)
     Floats from_integers(Floats a)
+    void store_integers(int32_t* target, Floats a)
     void store_low_bytes(void* target, Floats a)

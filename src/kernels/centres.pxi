@@ -98,7 +98,7 @@ cdef class Centres(Owner):
         for feature in range(n_features):
             differs |= target[feature] != values[feature]
         if differs:
-            self.shifts[centre] = exact_cost(self.metric, target, 1, values, n_features)
+            self.shifts[centre] = exact_cost(self.metric, target, 1, <const double*> values, n_features)
             memcpy(values, target, n_features * sizeof(double))
             self.mark(centre, self.shifts[centre])
 
@@ -108,7 +108,7 @@ cdef class Centres(Owner):
             squared_norm(self.at(centre), self.n_features, self.norms + 2 * centre)
 
     cdef inline double cost_between(self, Py_ssize_t centre, Py_ssize_t other) noexcept nogil:
-        return exact_cost(self.metric, self.at(centre), 1, self.at(other), self.n_features)
+        return exact_cost(self.metric, <const double*> self.at(centre), 1, <const double*> self.at(other), self.n_features)
 
     cdef void forget_moves(self) noexcept nogil:
         memset(self.moved, 0, 2 * self.count)

@@ -121,9 +121,13 @@ cdef class DenseRows(Rows):
         self.sources = (values, weights)
 
     cdef void read(self, Py_ssize_t row, double* values) noexcept nogil:
-        cdef Py_ssize_t feature
-        for feature in range(self.n_features):
-            values[feature] = self.value(row * self.n_features + feature) * self.factor(row)
+        cdef Py_ssize_t feature, width = self.n_features
+        cdef const float* floats = <const float*> self.values + row * width
+        cdef const double* doubles = <const double*> self.values + row * width
+        cdef double factor = self.factor(row)
+        cdef bint single = self.single
+        for feature in range(width):
+            values[feature] = (floats[feature] if single else doubles[feature]) * factor
 
     cdef bint same(self, Py_ssize_t row, Py_ssize_t other) noexcept nogil:
         cdef Py_ssize_t feature, width = self.n_features

@@ -79,6 +79,9 @@ cdef class Hamerly(LaneSearch):
                 uppers[offsets[lane]], lowers[offsets[lane]] = values[lane], values[FLOAT_LANES + lane]
         if self.labelled:
             store(&values[0], from_integers(look_up(<float*> self.labels + first, offsets, FLOAT_LANES)))
+        elif self.sums is None and count == FLOAT_LANES:  # These rows are consecutive.
+            store_integers(self.labels + first + offsets[0], verdict.centre)
+            store(&values[0], verdict.centre)
         else:
             store(&values[0], splat(<float> -1))
         self.carry_out(desk, verdict, self.everyone, offsets, first_lanes(count), values)

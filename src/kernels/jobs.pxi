@@ -45,8 +45,10 @@ cdef class Jobs(Job):
 
     cdef void run_one(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         if (<Attempt> run_job)(self.pointers[task]) == -1:
-            with gil:
-                try:
-                    raise_pending()
-                except BaseException as error:
-                    self.team.stop(error)
+            self.stop_team()
+
+    cdef void stop_team(self) noexcept with gil:
+        try:
+            raise_pending()
+        except BaseException as error:
+            self.team.stop(error)

@@ -5,7 +5,7 @@ cdef class Lloyd(Job):
     """Moves the centres to a local optimum."""
 
     cdef Passes passes
-    cdef Centres centres
+    cdef readonly Centres centres
     cdef Survey survey
     cdef Py_ssize_t max_iter
     cdef double tol
@@ -30,11 +30,18 @@ cdef class Lloyd(Job):
         passes.keep_sums()
 
     def learn(self, cnp.ndarray history not None):
-        """One mini-batch step, which adds to `history`. Return the total squared shift."""
+        """One mini-batch step on the rows' present values. Return the total squared shift.
+
+        `history` is the weight that each centre stands for. It grows by that of these rows.
+        """
+        cdef Partition partition = self.passes
+        cdef bint is_first = not partition.search.labelled
         cdef double shift
-        self.passes.sums.history = <double*> contents(history, cnp.NPY_FLOAT64, self.centres.count)
+        partition.sums.history = <double*> contents(history, cnp.NPY_FLOAT64, self.centres.count)
+        partition.search.labelled = False
         with nogil:
-            self.prepare()
+            if is_first:
+                self.prepare()
             self.assign()
             self.inertia = self.passes.measure(False)
             self.passes.sums.move_centres()

@@ -5,6 +5,10 @@ cpdef enum Metric:
     COSINE  # the same, between unit vectors
     MANHATTAN  # cost: the distance
 
+ctypedef fused Stored:  # as `real`, for a second argument that need not match the first
+    float
+    double
+
 cdef enum:
     STRANDS = 8  # interleaved partial sums of the exact cost, on every instruction set
     STRAND_VECTORS = STRANDS // DOUBLE_LANES
@@ -19,7 +23,7 @@ cdef inline Reals cost_terms(Metric metric, Reals differences) noexcept nogil:
 
 
 cdef inline double exact_cost(
-    Metric metric, const real* row, double factor, const double* centre, Py_ssize_t n_features
+    Metric metric, const real* row, double factor, const Stored* centre, Py_ssize_t n_features
 ) noexcept nogil:
     """The definition, for `row * factor`: eight strands, summed as a tree, then the rest in order."""
     cdef Doubles sums[STRAND_VECTORS]
@@ -33,7 +37,7 @@ cdef inline double exact_cost(
         for chunk in range(n_chunks):
             for part in range(STRAND_VECTORS):
                 feature = chunk * STRANDS + part * DOUBLE_LANES
-                differences = load_wide(row + feature) * splat(factor) - load(centre + feature)
+                differences = load_wide(row + feature) * splat(factor) - load_wide(centre + feature)
                 sums[part] = sums[part] + cost_terms(metric, differences)
         for part in range(STRAND_VECTORS):
             store(&strands[part * DOUBLE_LANES], sums[part])

@@ -68,13 +68,15 @@ cdef class SparseRows(Rows):
             move_value(move, self.value(entry) * self.factor(row), self.columns[entry])
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
-        cdef Py_ssize_t member, row, entry
-        cdef float value, norm
+        cdef Py_ssize_t member, row, start, count
+        cdef double norm
         for member in range(batch.count):
-            row, norm = batch.first + batch.offsets[member], 0
-            for entry in range(self.starts[row], self.starts[row + 1]):
-                value = self.value(entry) * self.factor(row) * frame.scale
-                norm += value * value
+            row = batch.first + batch.offsets[member]
+            start, count = self.starts[row], self.starts[row + 1] - self.starts[row]
+            if self.single:
+                norm = scaled_norm(<const float*> self.values + start, count, self.factor(row) * frame.scale)
+            else:
+                norm = scaled_norm(<const double*> self.values + start, count, self.factor(row) * frame.scale)
             batch.norms[member] = norm
 
     cdef void score(
@@ -84,16 +86,25 @@ cdef class SparseRows(Rows):
         cdef Py_ssize_t index, row, entry
         cdef const float* point
         cdef float value
+        cdef double scale
         cdef Floats sums[2]
         for index in range(count):
             row = batch.first + batch.offsets[members[index]]
+            scale = self.factor(row) * frame.scale
             sums[0], sums[1] = load(biases), load(biases + FLOAT_LANES)
             for entry in range(self.starts[row], self.starts[row + 1]):
-                value = self.value(entry) * self.factor(row) * frame.scale
+                value = self.value(entry) * scale
                 point = &value
-                score_tile(
-                    EUCLIDEAN, &sums[0], panel + <Py_ssize_t> self.columns[entry] * PANEL, 2,
-                    &point, 1, 1,
-                )
+                tile(&sums[0], panel + <Py_ssize_t> self.columns[entry] * PANEL, 2, &point, 1, 1, 1)
             store(scores + index * PANEL, sums[0])
             store(scores + index * PANEL + FLOAT_LANES, sums[1])
+
+
+cdef inline double scaled_norm(const real* values, Py_ssize_t count, double scale) noexcept nogil:
+    cdef Doubles scaled, squares = splat(0.0)
+    cdef Py_ssize_t chunk, at
+    for chunk in range(ceil_div(count, DOUBLE_LANES)):
+        at = chunk * DOUBLE_LANES
+        scaled = load_first_wide(values + at, min(DOUBLE_LANES, count - at)) * splat(scale)
+        squares = multiply_add(scaled, scaled, squares)
+    return lane_sum(squares)

@@ -146,12 +146,13 @@ cdef class Sums(Owner):
         return high
 
     cdef void blend(self, Py_ssize_t cluster, double* mean) noexcept nogil:
-        """Make `mean` the running mean of these rows and of those the centre stood for."""
+        """Make `mean` that of these rows and of those the centre stood for, and empty the cell."""
         cdef const double* centre = self.centres.at(cluster)
         cdef double kept, mass = self.masses[cluster] / self.weight_scale
         cdef Py_ssize_t feature
         kept = self.history[cluster] / (self.history[cluster] + mass)
         self.history[cluster] += mass
+        memset(self.cell(0, cluster), 0, self.cell_size * sizeof(double))
         for feature in range(self.centres.n_features):
             mean[feature] += kept * (centre[feature] - mean[feature])
 

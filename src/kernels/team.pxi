@@ -81,13 +81,17 @@ cdef class Team(Owner):
         if self.leader is not None:
             return self.leader.should_stop(PyThread_get_thread_ident() != self.caller)
         if worker == 0 and now() - self.signals_checked > SIGNAL_SECONDS:
-            with gil:
-                try:
-                    PyErr_CheckSignals()
-                except BaseException as error:
-                    self.stop(error)
-            self.signals_checked = now()
+            self.check_signals()
         return self.stopped.load()
+
+    # A function with a `try` takes the GIL on every call, so each stands apart from its caller.
+
+    cdef void check_signals(self) noexcept with gil:
+        try:
+            PyErr_CheckSignals()
+        except BaseException as error:
+            self.stop(error)
+        self.signals_checked = now()
 
     cdef void stop(self, error) noexcept:
         self.error = error

@@ -20,7 +20,7 @@ from protoclust.kmeans import KMeans
 from protoclust.kmeans.base import pose
 from protoclust.kmeans.solver import SMALL_WORK, solve_in_turn
 
-_GROUP_PER_THREAD = 32
+_GROUP_PER_THREAD = 6  # Larger groups fall out of the cache.
 _ALONE_WORK = 50 * SMALL_WORK  # From here on, one fit keeps all the threads busy.
 
 

@@ -1,4 +1,7 @@
-"""Picks the way to find nearest centres. The choice affects time and memory, never a result."""
+"""Picks the way to find nearest centres. The choice affects time and memory, never a result.
+
+The thresholds are where the strategies' times cross in `python -m benchmarks.sweep`.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,7 @@ from math import ceil
 from protoclust._engine import isa
 
 _LEAST_BUDGET = 128 * 2**20
-_FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.
-_FEW_FEATURES = 40
-_BOXED_FEATURES = 4
-_CODED_FEATURES = 48
-_CODED_CENTRES = 100
+FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.
 
 
 def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
@@ -24,21 +23,29 @@ def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
 def make_search(
     rows: isa.kernels.Rows, centres: isa.kernels.Centres, team: isa.kernels.Team, budget: float = 0
 ) -> isa.kernels.Search:
-    """A search that keeps at most `budget` bytes of bounds from pass to pass."""
+    """A search that keeps at most `budget` bytes from pass to pass, beyond 26 a row."""
     kernels = isa.kernels
     n, d, k = rows.n_rows, rows.n_features, centres.count
-    if n <= _FEW_ROWS:
+    if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)
-    if d <= _BOXED_FEATURES and not rows.sparse and budget > 0:
-        return kernels.Boxes(rows, centres, team)
-    if d <= _FEW_FEATURES and not rows.sparse:
-        return kernels.Hamerly(rows, centres, team, budget > 0)
     coding = kernels.Coding.NO_CODES
-    if kernels.CODES_ARE_FAST and not rows.sparse and d >= _CODED_FEATURES:
-        code_bytes = n * (d + 32)
-        if budget >= code_bytes + 4 * n * min(k, 8):
-            coding, budget = kernels.Coding.KEPT_CODES, budget - code_bytes
-        elif k >= _CODED_CENTRES:
-            coding = kernels.Coding.FRESH_CODES
+    if not rows.sparse:
+        if budget and d <= 4 and k >= (4 if d <= 3 else 32):
+            return kernels.Boxes(rows, centres, team)
+        if k <= _most_centres_for_lanes(d, bounded=budget > 0):
+            return kernels.Hamerly(rows, centres, team, budget > 0)
+        if kernels.CODES_ARE_FAST and d >= 8 and k >= 8:
+            code_bytes = n * (d + 32)
+            if budget >= code_bytes + 4 * n * 8:  # with room left for eight bounds a row
+                coding, budget = kernels.Coding.KEPT_CODES, budget - code_bytes
+            elif k >= 100:
+                coding = kernels.Coding.FRESH_CODES
     most_groups = int(min(budget / (4 * n), k))
     return kernels.Elkan(rows, centres, team, ceil(k / most_groups) if most_groups else 0, coding)
+
+
+def _most_centres_for_lanes(n_features: int, bounded: bool) -> float:
+    """Rows across the lanes waste none on few centres, but need transposing and have one bound."""
+    if n_features <= 40:
+        return 320 if bounded else float("inf")
+    return 80 if n_features <= 128 else 48 if n_features <= 256 else 0

@@ -1,11 +1,15 @@
 """Turns what callers pass into the arrays that the kernels read. Nothing is written to."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from protoclust._engine import isa
+from protoclust._engine.threads import make_team
 
 FloatArray: TypeAlias = NDArray[np.floating[Any]]
 Weights: TypeAlias = NDArray[np.float64] | None
@@ -14,13 +18,28 @@ Matrix: TypeAlias = Any  # a FloatArray, or a CSR array with sorted, distinct in
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
-def check_matrix(X: Any, name: str = "X", *, accept_sparse: bool = True) -> Matrix:
+def check_matrix(
+    X: Any, name: str = "X", *, accept_sparse: bool = True, n_jobs: int | None = None
+) -> Matrix:
     """Return X as a C-contiguous or CSR matrix of float32 or float64.
 
     Whether its values are finite is left to the kernels, which read them anyway.
     """
+    # The common forms first: scikit-learn's checks take longer than a small fit.
     if _is_ready(X):
         return X
+    if _is_pandas(X) and all(map(_is_plain_number, types := set(X.dtypes))) and X.size:
+        X = X.to_numpy(np.float32 if np.result_type(*types) == np.float32 else np.float64)
+    if type(X) is np.ndarray and _is_ready(X.T) and not X.flags.c_contiguous:
+        transposer = isa.kernels.Transposer(
+            isa.kernels.DenseRows(X.T), make_team(n_jobs, 32 * X.size)
+        )
+        transposer.finish()
+        return transposer.rows
+    if _is_ready(X):
+        return X
+    if accept_sparse and _is_ready_csr(X):
+        return sparse.csr_array(X)
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values. Drop or fill them first.")
     if sparse.issparse(X) and X.format in ("csr", "csc"):
@@ -39,35 +58,53 @@ def check_matrix(X: Any, name: str = "X", *, accept_sparse: bool = True) -> Matr
 
 def record_features(estimator: Any, X: Any, matrix: Matrix) -> None:
     """Note X's columns on `estimator`. Call it last, so that a failed fit changes nothing."""
-    if hasattr(X, "columns"):
+    names = _plain_names(X)
+    if names is None:
         validate_data(estimator, _heading(X), skip_check_array=True)
-    else:
-        estimator.n_features_in_ = matrix.shape[1]
-        vars(estimator).pop("feature_names_in_", None)
+        return
+    estimator.n_features_in_ = matrix.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if names:
+        estimator.feature_names_in_ = np.array(names, object)
 
 
 def check_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> Matrix:
     """As `check_matrix`, for a fitted estimator, whose columns X must have."""
     fitted = vars(estimator)
-    is_plain = _is_ready(X) and "feature_names_in_" not in fitted
-    if is_plain and X.shape[1] == fitted.get("n_features_in_"):
-        return X
-    check_is_fitted(estimator)
-    if hasattr(X, "columns"):
-        validate_data(estimator, X, reset=False, skip_check_array=True)
-        return check_matrix(X, accept_sparse=accept_sparse)
-    matrix = check_matrix(X, accept_sparse=accept_sparse)
-    return validate_data(estimator, matrix, reset=False, skip_check_array=True)
+    if "n_features_in_" not in fitted:
+        check_is_fitted(estimator)
+    if has_columns := hasattr(
+        X, "columns"
+    ):  # Wrong names explain more than what follows from them.
+        check_columns(estimator, X, len(X.columns))
+    matrix = check_matrix(X, accept_sparse=accept_sparse, n_jobs=fitted.get("n_jobs"))
+    if not has_columns:
+        check_columns(estimator, X, matrix.shape[1])
+    return matrix
 
 
 def check_columns(estimator: Any, X: Any, n_features: int) -> None:
-    """Raise unless X, whose rows are not to be read, has the fitted estimator's columns."""
-    heading = _heading(X) if hasattr(X, "columns") else np.empty((1, n_features))
-    validate_data(estimator, heading, reset=False, skip_check_array=True)
+    """Raise unless X, whose rows are not read, has the fitted estimator's columns."""
+    fitted = vars(estimator)
+    expected = (fitted.get("n_features_in_"), list(fitted.get("feature_names_in_", ())))
+    if (n_features, _plain_names(X)) != expected:
+        heading = _heading(X) if hasattr(X, "columns") else np.empty((1, n_features))
+        validate_data(estimator, heading, reset=False, skip_check_array=True)
+
+
+def _plain_names(X: Any) -> list[str] | None:
+    """X's distinct column names, [] if it has none, or None if scikit-learn must judge them."""
+    if not hasattr(X, "columns"):
+        return []
+    names: list[Any] = X.columns.tolist() if _is_pandas(X) else [None]
+    types = set(map(type, names))
+    if types == {str} and len(set(names)) == len(names):
+        return names
+    return [] if types == {int} else None
 
 
 def _heading(table: Any) -> Any:
-    """For a lazy DataFrame, one row with its columns; any other as it is."""
+    """For a lazy DataFrame, a made-up one with its columns; any other as it is."""
     return table._meta_nonempty if hasattr(table, "__dask_graph__") else table
 
 
@@ -98,6 +135,29 @@ def _is_ready(X: Any) -> bool:
         and X.flags.c_contiguous
         and X.flags.aligned
     )
+
+
+def _is_ready_csr(X: Any) -> bool:
+    return bool(
+        sparse.issparse(X)
+        and X.format == "csr"
+        and X.ndim == 2
+        and X.dtype in _FLOATS
+        and min(X.shape) > 0
+        and X.indptr.shape == (X.shape[0] + 1,)
+        and X.indices.shape == X.data.shape
+        and all(part.dtype == np.int32 and part.flags.carray for part in (X.indices, X.indptr))
+        and isa.kernels.is_canonical(X.indices, X.indptr, X.shape[1])
+    )
+
+
+def _is_pandas(X: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(X, pandas.DataFrame)
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _checked_view(X: Any, name: str) -> Any:

@@ -6,6 +6,7 @@ import math
 import warnings
 from typing import Any
 
+import numpy as np
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -18,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from protoclust._engine import isa
 from protoclust._engine.blocks import OneBlock, as_blocks, is_dask
 from protoclust._engine.parameters import check_choice
+from protoclust._engine.search import FEW_ROWS
 from protoclust._engine.validation import (
     FloatArray,
     check_columns,
@@ -30,6 +32,7 @@ from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import METRICS, Problem, Settings, Solution
 
 MOST_CLUSTERS = 2**23  # The kernels count centres, spare ones too, in float32.
+_INSTANT_WORK = 10**7
 
 
 def pose(
@@ -46,7 +49,7 @@ def pose(
     if blocks:
         problem = BlockedProblem(X, blocks, settings)
     else:
-        X = check_matrix(X)
+        X = check_matrix(X, n_jobs=settings.n_jobs)
         problem = LocalProblem(X, check_weights(sample_weight, X.shape[0]), settings, team)
     check_enough_rows(problem.n_rows, settings.n_clusters)
     return problem
@@ -77,6 +80,17 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def predict(self, X: Any) -> Any:
         """The index of each row's nearest centre. The lowest wins a tie."""
+        if (
+            type(X) is np.ndarray
+            and X.ndim == 2
+            and len(X) <= FEW_ROWS
+            and self.metric == "euclidean"
+        ):
+            centres = self._centres()
+            if centres.size < _INSTANT_WORK:
+                labels = isa.kernels.label_few(check_features(self, X), centres)
+                if labels is not None:  # Otherwise the long way names the cause.
+                    return labels
         problem, centres = self._pose(X, None)
         return problem.label(centres)
 

@@ -164,7 +164,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         space = _Space(self.is_categorical_, self.categories_, self._means, self.gamma_)
         centres = space.centres(self.cluster_centers_, "cluster_centers_")
         weights = check_weights(sample_weight, table.shape[0])
-        settings = Settings(len(centres), n_jobs=self.n_jobs)
+        settings = Settings(len(centres), n_jobs=self.n_jobs, one_hot=(space.starts, space.hot))
         return space, LocalProblem(space.encode(table), weights, settings), centres
 
     @property

@@ -20,6 +20,7 @@ from protoclust.distances import pairwise_distances
 from protoclust.kmeans.problem import METRICS, Indices, Problem, Settings
 
 Labels = NDArray[np.int32]
+_DENSE_FEATURES = 4  # Sparse rows this narrow take no more room as dense ones.
 
 
 def pass_work(X: Matrix, n_clusters: int) -> int:
@@ -35,6 +36,9 @@ class LocalProblem(Problem):
     def __init__(
         self, X: Matrix, weights: Weights, settings: Settings, team: isa.kernels.Team | None = None
     ) -> None:
+        if X.shape[1] <= _DENSE_FEATURES and not isinstance(X, np.ndarray):
+            is_plain = settings.metric != "manhattan" and not settings.one_hot
+            X = X.toarray() if is_plain else X
         self.X, self.weights, self.settings = X, weights, settings
         self.n_rows, self.n_features = X.shape
         self.dtype, self.n_bytes = X.dtype, X.size * X.dtype.itemsize
@@ -111,17 +115,10 @@ class LocalProblem(Problem):
             yield isa.kernels.Seeder(self.rows, centres, self.team, self.survey, seed, report)
         return centres.to_array()
 
-    def learn(
-        self, centres: FloatArray, history: NDArray[np.float64]
-    ) -> tuple[FloatArray, float, float]:
-        """One mini-batch step: the new centres, the objective of the old, and the squared shift.
-
-        `history` is the weight that each centre stands for. It grows by that of these rows.
-        """
+    def learner(self, centres: FloatArray, survey: isa.kernels.Survey) -> isa.kernels.Lloyd:
+        """For mini-batch steps on these rows, whose values may change within `survey`."""
         partition = isa.kernels.Partition(self.search(centres, len(centres), 0))
-        lloyd = isa.kernels.Lloyd(partition, self.survey, 1, 0)
-        shift = lloyd.learn(history)
-        return partition.centres.to_array(), self.objective(lloyd.inertia), shift
+        return isa.kernels.Lloyd(partition, survey, 1, 0)
 
     def make_centres(self, count: int, start: FloatArray | None = None) -> isa.kernels.Centres:
         centres = isa.kernels.Centres(self.rows, count, *self.settings.one_hot)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from protoclust._engine.jobs import run
+from protoclust._engine.jobs import Steps, run
 from protoclust._engine.parameters import (
     RandomStateLike,
     check_choice,
@@ -26,10 +26,12 @@ from protoclust._engine.validation import (
     check_weights,
     record_features,
 )
-from protoclust.kmeans import starts
+from protoclust.kmeans import refinement, starts
 from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, check_enough_rows
-from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.local import LocalProblem, pass_work
 from protoclust.kmeans.problem import Indices, Settings
+from protoclust.kmeans.solver import SMALL_WORK
+from protoclust.kmeans.trainer import Trainer
 
 
 class MiniBatchKMeans(CentreModel):
@@ -112,11 +114,11 @@ class MiniBatchKMeans(CentreModel):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
-        problem = self._pose_rows(check_matrix(X), sample_weight)
+        problem = self._pose_rows(check_matrix(X, n_jobs=self.n_jobs), sample_weight)
         seed = draw_seed(self.random_state)
         draw = _make_draw(problem, seed)
         sample = self._init_sample(problem, draw)
-        trainer = _Trainer(self._start(sample, seed), self.reassignment_ratio, seed)
+        trainer = Trainer(self._start(sample, seed), self.reassignment_ratio, seed)
         size = min(self.batch_size, problem.n_rows)
         most_steps = self.max_iter * problem.n_rows // size
         threshold = self.tol * _variance(sample) if self.tol else -1
@@ -124,7 +126,7 @@ class MiniBatchKMeans(CentreModel):
         smoothed, lowest, n_stalled = math.nan, math.inf, 0
         with progress(self.verbose, "mini-batches", most_steps, "step") as report:
             while trainer.n_steps < most_steps:
-                inertia, shift = trainer.step(problem.subset(draw(size), None))
+                inertia, shift = trainer.step_on(problem, draw(size))
                 # The first step only measures the start, so the average begins with the second.
                 kept = smoothed * (1 - smoothing) + inertia * smoothing
                 smoothed = inertia if trainer.n_steps <= 2 else kept
@@ -148,17 +150,17 @@ class MiniBatchKMeans(CentreModel):
             centres = self._centres()
             matrix = check_features(self, X).astype(centres.dtype, copy=False)
             problem = self._pose_rows(matrix, sample_weight)
-            trainer = _Trainer(centres, self.reassignment_ratio, self._seed)
+            trainer = Trainer(centres, self.reassignment_ratio, self._seed)
             trainer.history[:], trainer.n_steps = self._history, self.n_steps_
             trainer.n_unchecked = self._n_unchecked
             self._adopt(problem, trainer, trainer.step(problem)[0])
             return self
         problem, seed = (
-            self._pose_rows(check_matrix(X), sample_weight),
+            self._pose_rows(check_matrix(X, n_jobs=self.n_jobs), sample_weight),
             draw_seed(self.random_state),
         )
         start = self._start(self._init_sample(problem, _make_draw(problem, seed)), seed)
-        trainer = _Trainer(start, self.reassignment_ratio, seed)
+        trainer = Trainer(start, self.reassignment_ratio, seed)
         self._adopt(problem, trainer, trainer.step(problem)[0])
         record_features(self, X, problem.X)
         return self
@@ -200,47 +202,27 @@ class MiniBatchKMeans(CentreModel):
             elif init == "random":
                 tried.append(sample.take(starts.draw_rows(sample, k, seed + (number << 32))))
             else:
-                tried.append(run(sample.seed(seed + (number << 32))))
+                tried.append(run(_seed(sample, seed + (number << 32))))
         return min(tried, key=sample.inertia) if len(tried) > 1 else tried[0]
 
-    def _adopt(self, problem: LocalProblem, trainer: _Trainer, estimate: float) -> None:
+    def _adopt(self, problem: LocalProblem, trainer: Trainer, estimate: float) -> None:
+        centres = trainer.centres
         if self.compute_labels:
-            self.labels_, self.inertia_ = problem.evaluate(trainer.centres)
+            self.labels_, self.inertia_ = problem.evaluate(centres)
         else:
             self.inertia_ = estimate
             vars(self).pop("labels_", None)
-        self.cluster_centers_, self.n_steps_ = trainer.centres, trainer.n_steps
+        self.cluster_centers_, self.n_steps_ = centres, trainer.n_steps
         self._history, self._n_unchecked = trainer.history, trainer.n_unchecked
         self._seed = trainer.seed
 
 
-class _Trainer:
-    """Centres that are the running means of the rows they have won."""
-
-    def __init__(self, centres: FloatArray, reassignment_ratio: float, seed: int) -> None:
-        self.centres, self.reassignment_ratio, self.seed = centres, reassignment_ratio, seed
-        self.history = np.zeros(len(centres))
-        self.n_steps = 0
-        self.n_unchecked = 0  # rows since starved centres were last looked for
-
-    def step(self, batch: LocalProblem) -> tuple[float, float]:
-        """Learn from a batch. Return its inertia beforehand, and the centres' squared shift."""
-        self.centres, inertia, shift = batch.learn(self.centres, self.history)
-        self.n_steps += 1
-        self.n_unchecked += batch.n_rows
-        if self.n_unchecked >= 10 * len(self.centres):
-            self.n_unchecked = 0
-            self._restart_starved(batch)
-        return inertia, shift
-
-    def _restart_starved(self, batch: LocalProblem) -> None:
-        history = self.history
-        n_starved = np.count_nonzero(history < min(self.reassignment_ratio, 1) * history.max())
-        if count := int(min(n_starved, batch.n_rows // 2)):
-            order = np.argsort(history, kind="stable")
-            rows = starts.draw_rows(batch, count, self.seed + (self.n_steps << 32))
-            self.centres[order[:count]] = batch.take(rows)
-            history[order[:count]] = history[order[count]]  # enough not to starve again at once
+def _seed(sample: LocalProblem, seed: int) -> Steps[FloatArray]:
+    """k-means++ and, where it is cheap, refinement: small steps cannot mend a bad start."""
+    start = yield from sample.seed(seed)
+    if len(start) == 1 or pass_work(sample.X, len(start)) > SMALL_WORK:
+        return start
+    return (yield from refinement.bounded(sample, sample, start, 1, seed))
 
 
 def _make_draw(problem: LocalProblem, seed: int) -> Callable[[int], Indices]:
@@ -254,5 +236,6 @@ def _make_draw(problem: LocalProblem, seed: int) -> Callable[[int], Indices]:
 
 def _variance(sample: LocalProblem) -> float:
     """The features' mean variance."""
-    mean = sample.learn(sample.take(np.zeros(1, np.intp)), np.zeros(1))[0]
-    return sample.inertia(mean) / sample.survey["total_weight"] / sample.n_features
+    mean = Trainer(sample.take(np.zeros(1, np.intp)), 0, 0)
+    mean.step(sample)
+    return sample.inertia(mean.centres) / sample.survey["total_weight"] / sample.n_features

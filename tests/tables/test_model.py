@@ -121,7 +121,7 @@ def test_groups_are_fitted_as_tables_of_their_own(method):
         np.testing.assert_allclose(result.assignment.distances[own], alone.distances)
     sizes = {name: part["sizes"].tolist() for name, part in result.model.parts.items()}
     assert sizes == {"kiosk": [1, 1], "north": [30, 20, 10], "south": [15, 10, 5], None: [1]}
-    assert "fewer than 3 rows, with a cluster a row: 'kiosk', (missing)" in notes[-1]
+    assert "fewer rows than clusters, each with a cluster a row: 'kiosk', (missing)" in notes[-1]
     np.testing.assert_array_equal(result.model.predict(rows), result.assignment.clusters)
 
 
@@ -133,6 +133,11 @@ def test_unseen_group_gets_no_cluster_until_a_warm_start():
     later = fit(rows, None, warm_start=model)
     np.testing.assert_array_equal(later.assignment.clusters, true_groups(120))
     assert set(later.model.parts) == {*model.parts, "west"}
+
+
+def test_a_group_for_every_row_is_refused():
+    with pytest.raises(ValueError, match="'id' makes 200,001 groups"):
+        fit({"id": np.arange(200_001), "x": np.arange(200_001) % 7}, roles={"by": "id"})
 
 
 def test_lvq_places_rows_that_have_no_class():

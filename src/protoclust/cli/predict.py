@@ -34,8 +34,7 @@ def run(
             if output:
                 how = {"before": before, "after": after, "classes": model.classes}
                 files.write_rows(table, assignment, output, drafts, raw_text=raw_text, **how)
-    k = max(len(part["numbers"]) for part in model.parts.values())
-    n_unplaced, *sizes = np.bincount(assignment.clusters + 1, minlength=k + 1).tolist()
+    n_unplaced, *sizes = np.bincount(assignment.clusters + 1, minlength=model.k + 1).tolist()
     if as_json:
         print_json(
             {

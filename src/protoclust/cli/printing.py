@@ -98,4 +98,6 @@ def _finite(value: Any) -> Any:
 
 
 def _tame(text: str) -> str:
-    return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text)
+    return (
+        text if text.isprintable() else _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text)
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -88,7 +89,7 @@ def fit_table(table: Source, recipe: Recipe) -> Fit:
     model, matrix, left_out = (_resume if recipe.warm_start else _begin)(table, recipe)
     roles = replace(recipe.roles, id=tuple(model.id), by=model.by, target=model.target)
     report_uses(table, roles, matrix, left_out, model.standardized)
-    ks = recipe.ks or ([1] if model.method == "lvq" else DEFAULT_KS)
+    ks = recipe.ks or _default_ks(model)
     _check(table, model, recipe, ks)
     workspace, method = table.workspace, model.get_method()
     trainer = Trainer(
@@ -96,6 +97,7 @@ def fit_table(table: Source, recipe: Recipe) -> Fit:
     )
     groups = list(_scale_groups(table, model, matrix))
     assignment = Assignment.blank(matrix, model.classes is not None)
+    small = defaultdict(list)
     for group, estimator in zip(groups, _fit_groups(trainer, groups, model.by), strict=True):
         labels = vars(estimator).pop("labels_", None)
         labels = method.label(estimator, group.X) if labels is None else labels
@@ -104,9 +106,19 @@ def fit_table(table: Source, recipe: Recipe) -> Fit:
         part = _describe(group, estimator, labels, distances, len(method.centres(estimator)))
         assignment.record(group.rows, part, labels, distances)
         model.parts[group.name] = part
-    if model.by and (small := [group.name for group in groups if len(group.X) < ks[0]]):
-        workspace.note(f"groups of fewer than {ks[0]} rows, with a cluster a row: {listing(small)}")
+        if len(group.X) < (len(part["numbers"]) if group.earlier else ks[0]):
+            small["its earlier centres" if group.earlier else "a cluster a row"].append(group.name)
+    for outcome, names in small.items():
+        workspace.note(
+            f"groups with fewer rows than clusters, each with {outcome}: {listing(names)}"
+        )
     return Fit(model, assignment, left_out, groups, None if model.by else trainer.selection)
+
+
+def _default_ks(model: TableModel) -> Sequence[int]:
+    if model.parts:  # for the groups that are new to a warm start
+        return [model.k]
+    return [1] if model.method == "lvq" else DEFAULT_KS
 
 
 def _begin(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str, str]]:
@@ -139,9 +151,8 @@ def _begin(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str,
 def _resume(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str, str]]:
     assert recipe.warm_start is not None
     model, roles, resolve = copy.deepcopy(recipe.warm_start), recipe.roles, table.columns.resolve
-    k = max(len(part["numbers"]) for part in model.parts.values())
     conflicts = {
-        "-k": recipe.ks is not None and list(recipe.ks) != [k],
+        "-k": recipe.ks is not None and list(recipe.ks) != [model.k],
         "--method": recipe.method not in (None, model.method),
         "--metric": recipe.metric not in (None, model.metric),
         "scaling": recipe.standardize not in (None, model.standardized),
@@ -161,7 +172,7 @@ def _resume(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str
     }
     if differing := [option for option, differs in conflicts.items() if differs]:
         raise ValueError(
-            f"a warm start keeps the earlier model's settings ({model.method}, k = {k}), "
+            f"a warm start keeps the earlier model's settings ({model.method}, k = {model.k}), "
             f"but these differ: {', '.join(differing)}."
         )
     model.id = resolve(roles.id or model.id)
@@ -184,9 +195,8 @@ def _check(table: Source, model: TableModel, recipe: Recipe, ks: Sequence[int]) 
         raise ValueError("LVQ takes one number of prototypes, not a range.")
     if recipe.scheduler and (model.by or model.method not in ("kmeans", "gmm")):
         raise ValueError("--scheduler works with kmeans or gmm, and without --by.")
-    least = len(model.parts[None]["numbers"]) if model.parts and not model.by else ks[0]
-    if table.n_rows < least and not model.by:
-        raise ValueError(f"{count(table.n_rows, 'row')} cannot make {least:,} clusters.")
+    if table.n_rows < ks[0] and not model.by:
+        raise ValueError(f"{count(table.n_rows, 'row')} cannot make {ks[0]:,} clusters.")
 
 
 def _scale_groups(table: Source, model: TableModel, matrix: Matrix) -> Iterator[Group]:

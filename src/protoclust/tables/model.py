@@ -16,11 +16,12 @@ from protoclust.tables.layout import Dialect
 from protoclust.tables.matrix import Doubles, Encoding, Matrix, Scaling, load_matrix, rescale
 from protoclust.tables.methods import Method
 from protoclust.tables.reading import open_table
-from protoclust.tables.table import Source, cut
-from protoclust.tables.words import count, listing, natural_key
+from protoclust.tables.table import Source, Table, cut
+from protoclust.tables.words import count, listing, natural_key, quote
 
 Rows = slice | NDArray[np.intp]
 NO_CLUSTER = -1
+MOST_GROUPS = 200_000
 
 
 class Part(TypedDict):
@@ -126,6 +127,11 @@ class TableModel:
         return f"<TableModel: {self.method}{groups} on {listing(list(self.features))}>"
 
     @property
+    def k(self) -> int:
+        """The number of clusters: with groups, the most in any."""
+        return max(len(part["numbers"]) for part in self.parts.values())
+
+    @property
     def verbatim(self) -> list[str]:
         """The columns that a table must be opened with as text."""
         categorical = [name for name, values in self.features.items() if values]
@@ -193,6 +199,8 @@ def split_groups(table: Source, by: str | None) -> Iterator[tuple[str | None, Ro
     if by is None:
         yield None, slice(None)
         return
+    if isinstance(table, Table) and (n_groups := table.census(by).n_distinct) > MOST_GROUPS:
+        raise ValueError(f"{quote(by)} makes {n_groups:,} groups, and the most is {MOST_GROUPS:,}.")
     codes, names = read_classes(table, by, cells.spelling)
     order = np.argsort(codes, kind="stable")
     ends = np.cumsum(np.bincount(codes + 1, minlength=len(names) + 1))

@@ -64,6 +64,11 @@ def test_silhouettes_are_the_metrics():
     np.testing.assert_allclose(ax.patches[1].get_data().values, expected)
 
 
+def test_many_silhouettes_go_unnamed():
+    ax = plot.silhouettes(X, np.arange(150) % 30).axes[0]
+    assert (len(ax.patches), len(ax.get_yticks())) == (30, 0)
+
+
 @pytest.mark.parametrize("criterion", ["silhouette", "gap"])
 def test_selection_marks_the_best_k(criterion):
     result = choose_k(X, range(2, 6), criterion=criterion, random_state=0)

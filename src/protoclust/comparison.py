@@ -115,8 +115,8 @@ def compare(
     named, n_seeds = _name(estimators), check_integer("n_seeds", n_seeds, 1)
     if not hasattr(X, "shape"):
         X = np.asarray(X) if np.asarray(X).dtype.kind in "biuf" else np.asarray(X, object)
-    if len(X.shape) != 2 or 0 in X.shape:
-        raise ValueError(f"X must be a matrix with a row and a column at least, not {X.shape}.")
+    if len(X.shape) != 2 or not X.shape[0]:
+        raise ValueError(f"X must be a matrix with a row at least, not of shape {X.shape}.")
     X = X.tocsr() if hasattr(X, "tocsr") else X
     if truth is not None:
         truth = encode_labels(check_labels(truth, "truth"), "truth")[0]

@@ -96,7 +96,7 @@ def clusters(
     if X.shape[1] == 1:
         _name_ticks(ax.yaxis, np.arange(len(tags)), tags)
     shown = f", {len(rows):,} shown" * (len(rows) < len(codes))
-    title = f"{len(tags):,} clusters of {len(codes):,} rows{shown}"
+    title = f"{len(tags):,} cluster{'s' * (len(tags) > 1)} of {len(codes):,} rows{shown}"
     ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]), title=title)
     return _figure(ax)
 
@@ -171,7 +171,8 @@ def silhouettes(
         ax.stairs(own, edges, orientation="horizontal", fill=True, color=colours[code])
         middles.append(top + len(own) / 2)
         top += len(own) + gap
-    _name_ticks(ax.yaxis, middles, tags[present])
+    n_named = len(present) if len(present) <= _MOST_NAMED // 2 else 0  # or the names would collide
+    _name_ticks(ax.yaxis, middles[:n_named], tags[present][:n_named])
     ax.axvline(values.mean(), color=_INK, linestyle=":")
     title = f"Silhouettes: mean {values.mean():.3f}"
     limits = min(-0.1, values.min() - 0.02), 1
@@ -264,7 +265,7 @@ def _plain(text: object) -> str:
 
 
 def _name_ticks(axis: Any, places: Any, names: Any) -> None:
-    step = math.ceil(len(names) / _MOST_NAMED)
+    step = math.ceil(len(names) / _MOST_NAMED) or 1
     axis.set_ticks(places[::step], [_plain(name) for name in names[::step]])
 
 

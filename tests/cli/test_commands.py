@@ -109,15 +109,17 @@ def test_vectors_to_labels(run):
     np.testing.assert_array_equal(np.load("labels.npy"), true_groups())
 
 
-def test_scheduler_gives_the_local_result(run):
+@pytest.mark.parametrize("method", ["kmeans", "gmm"])
+def test_scheduler_gives_the_local_result(method, run):
     distributed = pytest.importorskip("distributed")
-    line = "fit customers.csv -k 3 --method kmeans --json"
+    line = f"fit customers.csv -k 3 --method {method} --json -o"
     with distributed.LocalCluster(
         1, processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None
     ) as cluster:
-        remote = run(line, "--scheduler", cluster.scheduler_address).json
+        assert run(line, "remote.csv", "--scheduler", cluster.scheduler_address).json["k"] == 3
         assert cluster.scheduler.n_tasks > 0
-    assert remote == run(line).json
+    run(line, "local.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("remote.csv"), pd.read_csv("local.csv"))
 
 
 def test_score_gives_the_librarys_indices(run):
@@ -148,6 +150,17 @@ def test_compare_scores_each_method_and_survives_a_failure(run):
     result = run("compare customers.csv -k 3 --methods kprototypes,kmeans,lvq --seeds 1")
     assert result.code == 0
     assert "lvq failed: ValueError: A classifier needs the classes" in result.out
+
+
+def test_compare_never_gives_a_mixture_the_codes_of_categories(run):
+    result = run("compare customers.csv -k 3 --columns plan --methods gmm,kmeans --json")
+    mixture, kmeans = result.json["methods"]
+    assert "0 feature(s)" in mixture["error"]
+    assert kmeans["silhouette_score"] == 1
+
+
+def test_best_k_at_the_top_of_the_range_is_pointed_out(run):
+    assert "the best k is the largest" in run("fit customers.csv -k 2..3").err
 
 
 def test_options_offer_every_method():

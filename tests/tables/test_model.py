@@ -159,15 +159,15 @@ def test_table_larger_than_memory_gives_the_same_clusters(name, monkeypatch):
     np.testing.assert_array_equal(result.assignment.clusters, true_groups(6000))
 
 
-def test_result_does_not_depend_on_the_threads(tmp_path, many_threads):
+def test_result_depends_on_neither_the_threads_nor_the_blocks(many_threads):
     rng = np.random.default_rng(0)
-    rows = {"a": rng.random(300_000), "b": rng.random(300_000)}
+    rows = {name: rng.random(100_000) for name in "abcdefg"}
     distances = []
-    for n_jobs in (1, 4):
+    for n_jobs, n_values in [(1, 100_000), (4, 30_001), (2, 7000)]:
         with open_table(rows, n_jobs=n_jobs) as opened:
-            assert len(opened.blocks) > 1
+            opened.blocks = table.cut(opened.n_rows, 1, n_values=n_values)
             distances.append(fit_table(opened, Recipe(ks=[4])).assignment.distances)
-    np.testing.assert_array_equal(*distances)
+    np.testing.assert_array_equal(distances[1:], distances[:-1])
 
 
 @pytest.mark.parametrize(

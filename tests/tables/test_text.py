@@ -99,6 +99,7 @@ FAULTS = {
     "lines 1 and 2 both look like headers": spliced(1, "text,years,euros,text\n"),
     "line 1 has 1 field where the table has 2": "price\n" + "1,5\n2,5\n" * 9,
     "line 1 could be a header or a row": "0,1,2\n5,7,1\n4,2,8\n9,9,1\n",
+    "line 2 could be a header or a row": "\nann,red\nbob,red\ncy,green\n",
     "line 62 holds the totals": CLEAN
     + as_text([["Total", *(sum(float(row[n]) for row in ROWS[1:]) for n in (1, 2)), ""]]),
     "'1.200' could have a decimal mark": "a;b\n1.200;4\n3.400;5\n2.100;9\n",
@@ -175,14 +176,14 @@ def test_dialect_settles_what_is_ambiguous(tmp_path):
         (",0,1\n0,1.5,2\n1,3.5,4\n", ["column1", "0", "1"]),
         ("x,x,X\n1,5,2\n7,2,2\n", ["x", "x (2)", "X"]),
         ("颜色,大小\n红,大\n绿,小\n", ["颜色", "大小"]),
-        ("red,big\nred,small\ngreen,big\n", ["column1", "column2"]),
+        ("red,big\nred,big\n", ["column1", "column2"]),
         ("x\n1.5\n2.5\n", ["x"]),
     ],
 )
 def test_header_is_found(content, names, tmp_path):
     with open_table(write(tmp_path / "t.csv", content)) as table:
         assert table.columns.names == names
-        assert table.n_rows == 2 + (names[0] == "column1" and "red" in content)
+        assert table.n_rows == 2
 
 
 @pytest.mark.parametrize("name", ["d[1].csv", "d?.csv", "*.csv", "it's.csv", "~d.csv", "a=1/d.csv"])

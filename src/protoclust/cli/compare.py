@@ -83,14 +83,13 @@ def _compare(
         hot = take_rows(table, scale_alone(table, spread_out, standardize), rows)
     if is_mixed and len(methods) > 1:
         note("each method's internal indices are in its own space: gmm's has only the numbers")
-    results = []
+    n_jobs, results = table.workspace.n_threads, []
+    options = {"truth": truth, "n_seeds": n_seeds, "n_jobs": n_jobs, "verbose": is_watched()}
     for name in methods:
         X = coded if name == "kprototypes" else hot
-        X = coded[:, is_number] if name == "gmm" and is_mixed and is_number.any() else X
+        X = coded[:, is_number] if name == "gmm" and is_mixed else X
         size = share_prototypes(k, truth) if name == "lvq" and truth is not None else k
-        n_jobs = table.workspace.n_threads
         estimator = Method(name, "euclidean", matrix.encoding).make(size, n_jobs=n_jobs)
-        options = {"truth": truth, "n_seeds": n_seeds, "n_jobs": n_jobs, "verbose": is_watched()}
         results.append(protoclust.compare(X, {name: estimator}, **options))
     measures = max((result.measures for result in results), key=len)
     blank = dict.fromkeys(key for result in results for key in result.table[0])

@@ -93,9 +93,11 @@ common = _together(
     click.option(
         "-j", "--jobs", "n_jobs", type=click.IntRange(1), help="Threads. By default, all."
     ),
-    click.option("--separator", callback=_check_separator, help="By default, found from the file."),
-    click.option("--decimal", type=click.Choice(["point", "comma"]), help="Likewise."),
-    click.option("--header/--no-header", default=None, help="Likewise."),
+    click.option("--separator", callback=_check_separator, help="Found from the file by default."),
+    click.option(
+        "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, if in doubt."
+    ),
+    click.option("--header/--no-header", default=None, help="Whether there is one, if in doubt."),
     click.option("--skip", type=click.IntRange(0, 10**6), default=0, help="Lines to pass over."),
     click.option("--encoding", default="utf-8", show_default=True, callback=_check_encoding),
 )

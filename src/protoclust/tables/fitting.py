@@ -112,7 +112,10 @@ def fit_table(table: Source, recipe: Recipe) -> Fit:
         workspace.note(
             f"groups with fewer rows than clusters, each with {outcome}: {listing(names)}"
         )
-    return Fit(model, assignment, left_out, groups, None if model.by else trainer.selection)
+    selection = None if model.by else trainer.selection
+    if selection and selection.best_k == ks[-1]:
+        workspace.note("the best k is the largest that was tried, so a larger one may be better")
+    return Fit(model, assignment, left_out, groups, selection)
 
 
 def _default_ks(model: TableModel) -> Sequence[int]:

@@ -209,7 +209,9 @@ def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> b
     texts = sorted(set(range(len(columns))) - set(numeric))
     n_recurring = sum(first.fields[place] in columns[place] for place in texts)
     if not numeric:
-        return 2 * n_recurring <= len(texts) - (len(texts) == 1)
+        if 3 * n_recurring < len(texts) or 2 * n_recurring > len(texts):
+            return 3 * n_recurring < len(texts)
+        raise _doubt(first)
     words = _words(first, numeric)
     if 2 * len(words) >= len(numeric):
         return True
@@ -222,7 +224,11 @@ def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> b
             return True
     elif not words and (n_recurring or not any(_repeats(columns[place]) for place in texts)):
         return False
-    raise ValueError(
+    raise _doubt(first)
+
+
+def _doubt(first: Record) -> ValueError:
+    return ValueError(
         f"line {first.line} could be a header or a row. Say which with --header or --no-header."
     )
 

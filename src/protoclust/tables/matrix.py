@@ -35,6 +35,19 @@ class Encoding:
         self.is_number = np.array([not values for values in features.values()], bool).repeat(widths)
         self.is_code = ~self.is_number & (not one_hot)
 
+    def encode(self, read: dict[str, NDArray[Any]], rows: slice) -> Doubles:
+        """Some rows, transposed, from each feature's numbers or places. Gaps are below 0."""
+        columns = np.empty((self.width, rows.stop - rows.start))
+        for name, categories in self.features.items():
+            values, span = read[name][rows], self.spans[name]
+            is_spread = categories is not None and self.one_hot
+            columns[span] = (
+                values == np.arange(span.stop - span.start)[:, None] if is_spread else values
+            )
+            if categories is not None:
+                columns[span, values < 0] = np.nan
+        return columns
+
     def decode(self, row: NDArray[Any]) -> dict[str, Any]:
         """The numbers and the most usual categories that a centre stands for."""
         decoded: dict[str, Any] = {}
@@ -205,25 +218,23 @@ def _load_table(table: Table, encoding: Encoding) -> tuple[NDArray[Any], Summary
     # Once it has freed this much, glibc keeps the blocks' memory and does not fault it in anew.
     np.empty(30 * 2**20, np.uint8)
 
-    def load(block: slice) -> tuple[Summary, dict[str, int]]:
+    # How DuckDB cut the blocks depends on timing, so the sums go by fixed strips of rows instead.
+    strips = cut(table.n_rows, min(encoding.width, 256))
+    height, parts = strips[0].stop, {}
+
+    def load(block: slice) -> dict[str, int]:
         read = dict(zip(encoding.features, table.read(expressions, block), strict=True))
         read |= {name: places[name][read[name]] for name in places}
-        parts = []
-        for rows in cut(block.stop - block.start, min(encoding.width, 256)):
-            columns = np.empty((encoding.width, rows.stop - rows.start))
-            for name, span in encoding.spans.items():
-                values = read[name][rows]
-                if name in places and encoding.one_hot:
-                    columns[span] = values == np.arange(span.stop - span.start)[:, None]
-                else:
-                    columns[span] = values
-                if name in places:
-                    columns[span, values < 0] = np.nan
-            X[block][rows] = columns.T
-            parts.append(Summary.of(columns))
-        return Summary.join(parts), {name: int((read[name] == -2).sum()) for name in places}
+        for strip in strips[block.start // height : -(-block.stop // height)]:
+            start, stop = max(strip.start, block.start), min(strip.stop, block.stop)
+            columns = encoding.encode(read, slice(start - block.start, stop - block.start))
+            X[start:stop] = columns.T
+            if slice(start, stop) == strip:
+                parts[start] = Summary.of(columns)
+        return {name: int((read[name] == -2).sum()) for name in places}
 
-    summaries, counts = zip(*table.workspace.map(load, table.blocks), strict=True)
+    counts = table.workspace.map(load, table.blocks)
+    summaries = [parts.get(strip.start) or Summary.of(X[strip].T.copy()) for strip in strips]
     unseen = {name: sum(part[name] for part in counts) for name in places if strangers[name]}
     for name, n in unseen.items():
         table.workspace.note(

@@ -56,10 +56,10 @@ def open_table(
     is_path = isinstance(source, (str, os.PathLike))
     name = "The table" if not is_path else "standard input" if source == "-" else os.fspath(source)
     with (
-        TemporaryDirectory(prefix="protoclust-") as folder,
-        connect(Path(folder), n_threads) as database,
+        _scratch() as folder,
+        connect(folder, n_threads) as database,
     ):
-        workspace = Workspace(Path(folder), database, n_threads, note)
+        workspace = Workspace(folder, database, n_threads, note)
         try:
             if is_path:
                 table = _open_path(workspace, source, dialect, verbatim)
@@ -71,12 +71,22 @@ def open_table(
                 note(f"numbered the columns that share a name: {listing(table.columns.repeated)}")
             yield table
         except ValueError as error:
-            cause = str(error).replace(str(Path(folder, "source")), name)
+            cause = str(error).replace(str(folder / "source"), name)
             raise ValueError(f"{name}: {cause}") from error
         except duckdb.OutOfMemoryException as error:
             raise MemoryError(_first_line(error)) from error
         except duckdb.IOException as error:
             raise OSError(_first_line(error)) from error
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    scratch = TemporaryDirectory(prefix="protoclust-")
+    try:
+        with scratch as folder:
+            yield Path(folder)
+    finally:  # Ctrl-C may have come in the middle of the removal.
+        scratch.cleanup()
 
 
 def _open_path(

@@ -7,10 +7,12 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # The install is editable: importing protoclust rebuilds whatever has changed.
 INSTALL := pip install --quiet --no-build-isolation --config-settings=build-dir=build/dev --editable
 
-.PHONY: demo test lint bench clean
+CHECKS := wheel git clang sanitize oldest newest arm no-avx
+
+.PHONY: demo test lint bench differential clean $(CHECKS:%=check-%)
 
 demo: $(VENV)/installed
-	python examples/photograph.py
+	python examples/wine.py
 
 test: $(VENV)/installed
 	pytest
@@ -20,10 +22,19 @@ lint: $(VENV)/installed
 	ruff format --check .
 	cython-lint src/*.pyx src/kernels/*.pxd src/kernels/*.pxi
 	mypy
+	python -m mypy.stubtest --ignore-missing-stub --allowlist .ci/stub-only.txt \
+		protoclust._engine._kernels_baseline protoclust._engine._cpu
 
 # For some rows only: make bench ROWS="lloyd/pixels predict"
 bench: $(VENV)/peers
 	python -m benchmarks $(ROWS)
+
+differential: $(VENV)/installed
+	python -m tests.kmeans.differential 100000
+
+# Other builds, each in an environment of its own: see .ci/check.
+$(CHECKS:%=check-%): check-%:
+	PYTHON=$(PYTHON) .ci/check $*
 
 clean:
 	rm -rf $(VENV) build

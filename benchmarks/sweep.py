@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from benchmarks.suites.kmeans import MODULES, blas_environment
 from benchmarks.harness import OURS
+from benchmarks.suites.kmeans import MODULES, blas_environment
 from protoclust._engine import isa
 
 KINDS = ("clustered", "structureless", "duplicated", "sorted", "far")
@@ -94,8 +94,8 @@ def strategies(shape: Shape) -> Iterator[tuple[str, Callable[..., Any]]]:
             yield "boxes", lambda *parts: kernels.Boxes(*parts[:3])
         if shape.d <= 300:
             yield "hamerly", lambda *parts: kernels.Hamerly(*parts[:3], True)
-        if shape.d >= 8 and kernels.CODES_ARE_FAST:
-            yield "codes", lambda *parts: kernels.Elkan(*parts[:3], 1, 2)
+        if shape.d >= kernels.LEAST_CODED_FEATURES:
+            yield "codes", lambda *parts: kernels.Elkan(*parts[:3], 1, True, True)
     yield "elkan", lambda *parts: kernels.Elkan(*parts[:3], 1)
 
 

@@ -1,12 +1,13 @@
-# cython: language_level=3, cdivision=True, boundscheck=False, wraparound=False
-# cython: auto_pickle=False, binding=False, always_allow_keywords=True
+# cython: language_level=3, cdivision=True
+# cython: auto_pickle=False, binding=False, embedsignature=True, embedsignature.format=clinic
 """The arithmetic of protoclust. Meson compiles this module once for each instruction set."""
 
 cimport cython
 cimport numpy as cnp
 from libc.float cimport FLT_MAX
-from libc.math cimport INFINITY, fabs, fma, frexp, ilogb, isfinite, ldexp, log, sqrt, sqrtf
-from libc.math cimport nextafter
+from libc.math cimport (
+    INFINITY, fabs, fma, frexp, ilogb, isfinite, ldexp, log, nextafter, sqrt, sqrtf,
+)
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy, memmove, memset
@@ -25,10 +26,11 @@ include "kernels/team.pxi"
 include "kernels/jobs.pxi"
 include "kernels/random.pxi"
 include "kernels/total.pxi"
+include "kernels/ordered.pxi"
 include "kernels/elementary.pxi"
 include "kernels/tile.pxi"
 
-# Rows, and the exact and the fast way to measure them against centres
+# Rows and centres
 include "kernels/metric.pxi"
 include "kernels/grid.pxi"
 include "kernels/rows.pxi"
@@ -37,20 +39,22 @@ include "kernels/sparse.pxi"
 include "kernels/layout.pxi"
 include "kernels/survey.pxi"
 include "kernels/centres.pxi"
+
+# Nearest centres: two filters, the sums that follow the labels, and three strategies
 include "kernels/grouping.pxi"
 include "kernels/filter.pxi"
 include "kernels/codes.pxi"
-
-# k-means
 include "kernels/sums.pxi"
+include "kernels/medians.pxi"
 include "kernels/nearest.pxi"
 include "kernels/lanes.pxi"
 include "kernels/boxes.pxi"
 include "kernels/hamerly.pxi"
 include "kernels/tourney.pxi"
 include "kernels/elkan.pxi"
+
+# k-means
 include "kernels/farthest.pxi"
-include "kernels/medians.pxi"
 include "kernels/partition.pxi"
 include "kernels/remote.pxi"
 include "kernels/lloyd.pxi"
@@ -58,10 +62,31 @@ include "kernels/breathing.pxi"
 include "kernels/seeding.pxi"
 include "kernels/sampling.pxi"
 
-# Distances and validity indices
+# Distance matrices
+include "kernels/formula.pxi"
+include "kernels/pairs.pxi"
+include "kernels/dense_pairs.pxi"
+include "kernels/sparse_pairs.pxi"
 include "kernels/distances.pxi"
-include "kernels/indices.pxi"
 
-# Learning vector quantization and Gaussian mixtures
-include "kernels/lvq.pxi"
-include "kernels/gaussian.pxi"
+# External indices, of two labellings
+include "kernels/labels.pxi"
+include "kernels/chance.pxi"
+include "kernels/matching.pxi"
+
+# Internal indices, of rows and their labels
+include "kernels/spread.pxi"
+include "kernels/extremes.pxi"
+include "kernels/sweep.pxi"
+
+# Learning vector quantization: whatever the rows' type, prototypes are trained in float64
+include "kernels/scatter.pxi"
+include "kernels/codebook.pxi"
+include "kernels/kohonen.pxi"
+include "kernels/projection.pxi"
+include "kernels/margins.pxi"
+
+# Gaussian mixtures: float64 arithmetic, on differences from a mean
+include "kernels/densities.pxi"
+include "kernels/posteriors.pxi"
+include "kernels/moments.pxi"

@@ -3,7 +3,7 @@
 # Each block of rows is put in the order of a k-d tree's leaves and kept as panels. FLOAT_LANES
 # panels make a node, FLOAT_LANES nodes a larger one, and so on; a node holds its children's
 # bounding boxes across the lanes. A child inherits only those centres that can be nearest somewhere
-# in its box (Kanungo and others, 2002), so the cost of a pass hardly depends on the number of centres.
+# in its box (Kanungo and others, 2002), so a pass costs much the same for any number of centres.
 
 cdef enum:
     MOST_BOXED_FEATURES = 8
@@ -16,7 +16,7 @@ cdef struct Tree:  # One block's rows in spatial order, filled up to whole panel
     float* labels
     float* panels
     float* shared_labels  # by panel: the label of all its rows if known, otherwise -1
-    float* nodes[MOST_BOX_LEVELS]  # by level, lowest first; each a vector of lows and of highs a feature
+    float* nodes[MOST_BOX_LEVELS]  # by level, lowest first: for each feature, lows and then highs
     Py_ssize_t n_children[MOST_BOX_LEVELS]  # of all the nodes of a level
 
 
@@ -70,7 +70,8 @@ cdef class Boxes(LaneSearch):
             tree.n_rows = stop_of(self.blocks, block) - start_of(self.blocks, block)
             tree.offsets, tree.labels, tree.panels = <int32_t*> at, at + size, at + 2 * size
             tree.shared_labels = tree.panels + size * width
-            at, count = tree.shared_labels + round_up(n_panels, FLOAT_LANES), ceil_div(tree.n_rows, PANEL)
+            at = tree.shared_labels + round_up(n_panels, FLOAT_LANES)
+            count = ceil_div(tree.n_rows, PANEL)
             while count > 1 or tree.n_levels == 0:
                 tree.nodes[tree.n_levels], tree.n_children[tree.n_levels] = at, count
                 count = ceil_div(count, FLOAT_LANES)
@@ -119,7 +120,8 @@ cdef class Boxes(LaneSearch):
                 values = tree.nodes[level - 1] if level else tree.panels
                 values += min(child, tree.n_children[level] - 1) * width * PANEL
                 for feature in range(width):
-                    low, high = load(values + feature * PANEL), load(values + feature * PANEL + FLOAT_LANES)
+                    low = load(values + feature * PANEL)
+                    high = load(values + feature * PANEL + FLOAT_LANES)
                     set_box(
                         tree.nodes[level] + (child // FLOAT_LANES * width + feature) * PANEL,
                         child % FLOAT_LANES, low, high,
@@ -197,7 +199,9 @@ cdef class Boxes(LaneSearch):
         ceilings = multiply_add(norms, splat(<float> (2 * rho)), ceilings)
         return where_below(norms, splat(HUGE), ceilings, splat(<float> INFINITY))
 
-    cdef void label_panel(self, Desk* desk, Tree* tree, Py_ssize_t index, Roster roster) noexcept nogil:
+    cdef void label_panel(
+        self, Desk* desk, Tree* tree, Py_ssize_t index, Roster roster
+    ) noexcept nogil:
         cdef const float* panel = tree.panels + index * self.rows.n_features * PANEL
         cdef Py_ssize_t half, feature, first
         cdef Floats norms[2]
@@ -255,7 +259,8 @@ cdef void order_in_space(
             first = chunk * FLOAT_LANES
             memcpy(copied, offsets + first, sizeof(copied))
             lanes = first_lanes(count - first)
-            low = below(look_up(column, copied, min(count - first, FLOAT_LANES)), splat(middle)) & lanes
+            values = look_up(column, copied, min(count - first, FLOAT_LANES))
+            low = below(values, splat(middle)) & lanes
             n_high += list_values(bench.spare_offsets + n_high, ~low & lanes, copied)
             n_low += list_values(offsets + n_low, low, copied)
         memcpy(offsets + n_low, bench.spare_offsets, n_high * sizeof(int32_t))

@@ -8,7 +8,7 @@
 cdef double SPLIT_STEP = 0.1  # the share of the way from a centre to a row at which its twin starts
 cdef double PARKING_DISTANCE = 3.5  # in magnitudes; rows are at most 2 apart in each feature
 cdef double SHAKE_STEP = 0.6  # the most that a shake moves a centre, as a share of the way to a row
-cdef double JITTER = 0.03, MOST_JITTER = 4  # the exponent of a random factor: by failure, and in all
+cdef double JITTER = 0.03, MOST_JITTER = 4  # a random factor's exponent: by failure, and in all
 cdef double TOLERATED = 0.003  # of the inertia: a breath that loses more is taken back
 cdef double LEAST_GAIN = 1e-4  # of the inertia, for a breath to count as a success
 
@@ -113,9 +113,11 @@ cdef class Breather(Job):
     cdef Py_ssize_t rank_by_error(self, Py_ssize_t failures) noexcept nogil:
         """Rank the clusters that have any error, most first, and count them."""
         cdef Py_ssize_t centre, count = 0
+        cdef double error
         for centre in range(self.centres.count):
             if self.passes.errors[centre] > 0 and not self.lloyd.idle[centre]:
-                self.ranking[count] = Ranked(-self.passes.errors[centre] * self.jitter(failures), centre)
+                error = self.passes.errors[centre] * self.jitter(failures)
+                self.ranking[count] = Ranked(-error, centre)
                 count += 1
         qsort(self.ranking, count, sizeof(Ranked), compare_ranked)
         return count
@@ -133,10 +135,12 @@ cdef class Breather(Job):
     cdef int add(self, Py_ssize_t depth, Py_ssize_t failures) except -1 nogil:
         """Give each of the clusters with the most error a twin."""
         cdef Py_ssize_t place, spare = 0, count = self.rank_by_error(failures)
+        cdef double step
         for place in range(min(depth, count)):
             while not self.lloyd.idle[spare]:
                 spare += 1
-            self.step_from(self.ranking[place].index, 1 - (1 - SPLIT_STEP) * self.jitter(failures), spare)
+            step = 1 - (1 - SPLIT_STEP) * self.jitter(failures)
+            self.step_from(self.ranking[place].index, step, spare)
             self.lloyd.idle[spare], self.centres.leapt[spare] = False, True
         return 0
 
@@ -149,12 +153,14 @@ cdef class Breather(Job):
         return 0
 
     cdef int remove(self, Py_ssize_t failures) except -1 nogil:
-        """Park the centres that are cheapest to merge, but not both of a pair if it can be helped."""
+        """Park the centres that are cheapest to merge; both of a pair only if need be."""
         cdef Py_ssize_t centre, place, sweep, excess, count = 0
+        cdef double cost
         self.passes.team.run(<Task> self.find_partners, <void*> self, self.blocks.count)
         for centre in range(self.centres.count):
             if not self.lloyd.idle[centre]:
-                self.ranking[count] = Ranked(self.partners[centre].key * self.jitter(failures), centre)
+                cost = self.partners[centre].key * self.jitter(failures)
+                self.ranking[count] = Ranked(cost, centre)
                 count += 1
         qsort(self.ranking, count, sizeof(Ranked), compare_ranked)
         memset(self.frozen, 0, self.centres.count)

@@ -6,11 +6,14 @@
 
 namespace simd {
 
-// Whether products of bytes are enough faster than those of floats to be worth using.
+// About how many times faster products of bytes are than those of floats, and the largest unsigned
+// byte that they take: AVX2 adds pairs of products in 16 bits.
 #if defined(__AVX512VNNI__)
-constexpr bool FAST_BYTES = true;
+constexpr int BYTE_SPEEDUP = 4, LARGEST_BYTE = 255;
+#elif VECTOR_BYTES == 32
+constexpr int BYTE_SPEEDUP = 2, LARGEST_BYTE = 127;
 #else
-constexpr bool FAST_BYTES = false;
+constexpr int BYTE_SPEEDUP = 0, LARGEST_BYTE = 255;
 #endif
 
 using Words = Vec<float>::Integers;
@@ -21,16 +24,24 @@ PRIMITIVE Vec<float> add_byte_products(Vec<float> total, Vec<float> a, Vec<float
     // As assembly, because GCC surrounds the intrinsic with copies that halve its rate.
     asm("vpdpbusd %2, %1, %0" : "+v"(total.lanes) : "v"(a.lanes), "v"(b.lanes));
     return total;
+#elif VECTOR_BYTES == 32
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)a.lanes, (__m256i)b.lanes);
+    __m256i sums = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    asm("vpaddd %1, %0, %0" : "+x"(total.lanes) : "x"(sums));
+    return total;
 #else
     using Unsigneds = Vec<float>::Unsigneds;
     Words sum = (Words)total.lanes;
     for (int shift = 0; shift < 32; shift += 8)
-        sum += ((Words)a.lanes >> shift & 255) * ((Words)((Unsigneds)b.lanes << (24 - shift)) >> 24);
+        sum += ((Words)a.lanes >> shift & 255) *
+               ((Words)((Unsigneds)b.lanes << (24 - shift)) >> 24);
     return {(decltype(total.lanes))sum};
 #endif
 }
 
-PRIMITIVE Vec<float> integer_splat(int32_t value) { return {(decltype(Vec<float>::lanes))(Words{} + value)}; }
+PRIMITIVE Vec<float> integer_splat(int32_t value) {
+    return {(decltype(Vec<float>::lanes))(Words{} + value)};
+}
 
 PRIMITIVE Vec<float> from_integers(Vec<float> a) {
     return {__builtin_convertvector((Words)a.lanes, decltype(a.lanes))};
@@ -46,6 +57,10 @@ PRIMITIVE void store_integers(int32_t* target, Vec<float> a) {
 PRIMITIVE void store_low_bytes(void* target, Vec<float> a) {
 #if defined(__AVX512F__)
     _mm_storeu_si128((__m128i*)target, _mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)a.lanes));
+#elif VECTOR_BYTES == 32
+    __m256i packed = _mm256_shuffle_epi8((__m256i)a.lanes, _mm256_set1_epi32(0x0c080400));
+    packed = _mm256_permutevar8x32_epi32(packed, _mm256_set1_epi64x(4LL << 32));
+    _mm_storel_epi64((__m128i*)target, _mm256_castsi256_si128(packed));
 #else
     for (int i = 0; i < a.size; i++) static_cast<uint8_t*>(target)[i] = ((Words)a.lanes)[i];
 #endif

@@ -6,7 +6,10 @@ from kernels.vector cimport Floats
 
 
 cdef extern from "kernels/bytes.hpp" namespace "simd" nogil:
-    const bint FAST_BYTES
+    enum:
+        BYTE_SPEEDUP
+        LARGEST_BYTE
+
     Floats add_byte_products(Floats total, Floats a, Floats b)
     Floats integer_splat(int32_t value)
     Floats from_integers(Floats a)

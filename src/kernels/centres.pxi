@@ -18,7 +18,9 @@ cdef class Centres(Owner):
     cdef char* moved  # whether each has just changed, even by less than a shift can hold
     cdef char* leapt  # a hint that it went to another part of the data
 
-    def __init__(self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None, double hot=1):
+    def __init__(
+        self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None, double hot=1
+    ):
         self.hot = hot
         if category_starts is not None:
             self.category_array, self.n_categorical = category_starts, len(category_starts) - 1
@@ -98,7 +100,7 @@ cdef class Centres(Owner):
         for feature in range(n_features):
             differs |= target[feature] != values[feature]
         if differs:
-            self.shifts[centre] = exact_cost(self.metric, target, 1, <const double*> values, n_features)
+            self.shifts[centre] = self.cost_from(target, centre)
             memcpy(values, target, n_features * sizeof(double))
             self.mark(centre, self.shifts[centre])
 
@@ -108,7 +110,10 @@ cdef class Centres(Owner):
             squared_norm(self.at(centre), self.n_features, self.norms + 2 * centre)
 
     cdef inline double cost_between(self, Py_ssize_t centre, Py_ssize_t other) noexcept nogil:
-        return exact_cost(self.metric, <const double*> self.at(centre), 1, <const double*> self.at(other), self.n_features)
+        return self.cost_from(self.at(centre), other)
+
+    cdef inline double cost_from(self, const double* point, Py_ssize_t centre) noexcept nogil:
+        return exact_cost(self.metric, point, 1, <const double*> self.at(centre), self.n_features)
 
     cdef void forget_moves(self) noexcept nogil:
         memset(self.moved, 0, 2 * self.count)

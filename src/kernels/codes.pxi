@@ -1,4 +1,4 @@
-# A coarser and four times faster filter: points rounded to one byte a feature.
+# A coarser and up to four times faster filter: points rounded to one byte a feature.
 #
 # A point's code is a multiple of small integers, and lies within the point's `slack` of it. So the
 # distance between two points is that between their codes, give or take the two slacks. The codes'
@@ -6,14 +6,15 @@
 
 cdef enum:
     MOST_CODED_FEATURES = 1 << 15  # so that no sum of products overflows
+    CENTRE_OFFSET = (LARGEST_BYTE + 1) // 2  # Centres' bytes are unsigned, and rows' signed.
 
-CODES_ARE_FAST = FAST_BYTES
-PANEL_CENTRES = PANEL
+# Below this many features, codes save less than they cost.
+LEAST_CODED_FEATURES = 8 if BYTE_SPEEDUP == 4 else 96 if BYTE_SPEEDUP else MOST_CODED_FEATURES + 1
 
 
 cdef struct Code:
     float step, norm, slack
-    int32_t correction  # what the centres' offset of 128 adds to a product, negated
+    int32_t correction  # what the centres' offset adds to a product, negated
 
 
 cdef struct Coded:  # The codes of a batch's rows, by member
@@ -26,14 +27,17 @@ cdef inline bint can_encode(Rows rows) noexcept nogil:
     return not (rows.sparse or rows.metric == MANHATTAN or rows.n_features > MOST_CODED_FEATURES)
 
 
-cdef inline Code encode(const float* point, Py_ssize_t stride, char* digits, int offset) noexcept nogil:
+cdef inline Code encode(
+    const float* point, Py_ssize_t stride, char* digits, int offset
+) noexcept nogil:
     """Write `offset` + the code's integers, for a point in the frame."""
     cdef Floats values, whole, rest, zero = splat(<float> 0), rounder = splat(<float> 12582912)
     cdef Floats largest = zero, sums = zero, squares = zero, errors = zero
     cdef Py_ssize_t chunk
     for chunk in range(stride // FLOAT_LANES):
         largest = maximum(largest, absolute(load(point + chunk * FLOAT_LANES)))
-    cdef float step = max(lane_maximum(largest), TINY) * <float> (1 / 127.0)
+    cdef float most = offset - 1 if offset else 127
+    cdef float step = max(lane_maximum(largest), TINY) * (1 / most)
     cdef Floats inverse = splat(<float> (1 / step))
     for chunk in range(stride // FLOAT_LANES):
         values = load(point + chunk * FLOAT_LANES)
@@ -48,7 +52,7 @@ cdef inline Code encode(const float* point, Py_ssize_t stride, char* digits, int
         return Code(0, INFINITY, 0, 0)
     # The point is itself rounded, and so are these sums, which may also underflow.
     cdef float slack = 1.001 * sqrtf(lane_sum(errors) + TINY) + 1e-6 * sqrtf(norm)
-    return Code(step, norm, slack, -128 * <int32_t> total)
+    return Code(step, norm, slack, -CENTRE_OFFSET * <int32_t> total)
 
 
 @cython.final
@@ -100,7 +104,8 @@ cdef class Coder(Owner):
         for lane in range(PANEL):
             slot = panel * PANEL + lane
             code = encode(
-                self.filter.points + slot * self.stride, self.stride, digits + lane * self.stride, 128
+                self.filter.points + slot * self.stride, self.stride, digits + lane * self.stride,
+                CENTRE_OFFSET,
             )
             self.steps[slot], self.biases[slot] = code.step, code.norm / 4 * self.filter.margin.keep
             self.slacks[panel] = max(self.slacks[panel], code.slack / 2)
@@ -120,23 +125,27 @@ cdef class Coder(Owner):
 
     cdef void stage(self, const Batch* batch, Coded coded) noexcept nogil:
         """Find or make the codes of a batch. Making them overwrites its first points."""
-        cdef Py_ssize_t member, row, line, stride = self.stride
+        cdef Py_ssize_t member, row, upcoming, line, stride = self.stride
         cdef Batch few = batch[0]
+        cdef const float* point
         cdef char* digits
         for member in range(batch.count):
             row = batch.first + batch.offsets[member]
-            digits = self.row_digits + row * stride if self.row_digits else coded.room + member * stride
+            digits = coded.room + member * stride if coded.room else self.row_digits + row * stride
             coded.digits[member] = digits
             if self.rows_kept:
                 coded.codes[member] = self.row_codes[row]
-                prefetch(self.row_codes + batch.first + batch.offsets[min(member + 16, batch.count - 1)])
+                upcoming = batch.first + batch.offsets[min(member + 16, batch.count - 1)]
+                prefetch(self.row_codes + upcoming)
                 for line in range(ceil_div(stride, CACHE_LINE)):
                     prefetch(digits + line * CACHE_LINE)
                 continue
             if member % FLOAT_LANES == 0:  # a few at a time, so that they stay in the cache
-                few.offsets, few.count = batch.offsets + member, min(FLOAT_LANES, batch.count - member)
+                few.offsets = batch.offsets + member
+                few.count = min(FLOAT_LANES, batch.count - member)
                 self.filter.rows.stage(self.filter.frame, &few)
-            coded.codes[member] = encode(few.points + member % FLOAT_LANES * stride, stride, digits, 0)
+            point = few.points + member % FLOAT_LANES * stride
+            coded.codes[member] = encode(point, stride, digits, 0)
             if self.row_digits:
                 self.row_codes[row] = coded.codes[member]
 
@@ -165,10 +174,12 @@ cdef class Coder(Owner):
         cdef Py_ssize_t index, member, half, slot
         for index in range(TILE_ROWS):
             member = members[min(index, count - 1)]
-            points[index], row_steps[index] = <const float*> coded.digits[member], coded.codes[member].step
+            points[index] = <const float*> coded.digits[member]
+            row_steps[index] = coded.codes[member].step
             sums[2 * index] = sums[2 * index + 1] = integer_splat(coded.codes[member].correction)
         term_tile(
-            BYTES_TERM, 0, <const float*> NULL, &sums[0], self.panels + panel * PANEL * self.n_words,
+            BYTES_TERM, 0, <const float*> NULL, &sums[0],
+            self.panels + panel * PANEL * self.n_words,
             n_vectors, &points[0], TILE_ROWS, 1, self.n_words,
         )
         for half in range(2):

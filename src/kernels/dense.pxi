@@ -183,13 +183,13 @@ cdef class DenseRows(Rows):
         self, Frame frame, Py_ssize_t row, float* point, Py_ssize_t upcoming
     ) noexcept nogil:
         """Stage one row, fetch another, and return the first one's norm."""
-        cdef Py_ssize_t width = self.n_features
+        cdef Py_ssize_t width = self.n_features, at = row * width, next_at = upcoming * width
         cdef const float* floats = <const float*> self.values
         cdef const double* doubles = <const double*> self.values
         cdef double factor = self.factor(row)
         if self.single:
-            return stage_point(frame, floats + row * width, factor, width, point, floats + upcoming * width)
-        return stage_point(frame, doubles + row * width, factor, width, point, doubles + upcoming * width)
+            return stage_point(frame, floats + at, factor, width, point, floats + next_at)
+        return stage_point(frame, doubles + at, factor, width, point, doubles + next_at)
 
     cdef Floats stage_lanes(
         self, Frame frame, Py_ssize_t first, const int32_t* offsets, float* panel

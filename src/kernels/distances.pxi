@@ -1,11 +1,5 @@
 # What callers make of blocks of distances: the whole matrix, or each row's nearest.
 
-include "formula.pxi"
-include "pairs.pxi"
-include "dense_pairs.pxi"
-include "sparse_pairs.pxi"
-
-
 @cython.final
 cdef class MatrixWriter:
     """Writes every distance to `matrix`, whose rows are the right ones if `transposed`."""

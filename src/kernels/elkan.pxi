@@ -11,12 +11,6 @@ cdef enum:
     MOST_BATCH_PANELS = 1 << 14  # rows times panels, which bounds a tourney's entries
 
 
-cpdef enum Coding:
-    NO_CODES
-    FRESH_CODES  # Rows are encoded on every pass.
-    KEPT_CODES
-
-
 cdef struct Lists:  # A worker's scratch room
     void* tourney
     int32_t* member_at  # by offset in the block
@@ -26,10 +20,13 @@ cdef struct Lists:  # A worker's scratch room
 
 @cython.final
 cdef class Elkan(Search):
-    """Groups have about `width` centres. A width of 0 keeps no bounds."""
+    """Groups have about `width` centres. A width of 0 keeps no bounds.
+
+    If `coded`, bytes filter first, and the rows' codes are kept or made anew on every pass.
+    """
 
     cdef Py_ssize_t width, n_runs  # A run is the panels that are scored or skipped together.
-    cdef Coding coding
+    cdef bint coded, keeps_codes
     cdef Coder coder
     cdef list tourneys
     cdef Lists* lists  # by worker
@@ -39,14 +36,17 @@ cdef class Elkan(Search):
     cdef char* leaps  # by group: whether a member leapt
     cdef int32_t* run_of  # by centre; entry -1 serves rows with no label yet
 
-    def __init__(self, Rows rows, Centres centres, Team team, Py_ssize_t width, Coding coding=NO_CODES):
+    def __init__(
+        self, Rows rows, Centres centres, Team team, Py_ssize_t width, bint coded=False,
+        bint keeps_codes=False,
+    ):
         Search.__init__(self, rows, centres, team)
         self.bounded = width > 0
         self.bounds.by_centre = width == 1 and centres.count <= PANEL
         self.width = round_up(width or centres.count, PANEL)
         self.n_runs = ceil_div(centres.count, self.width)
-        if coding and can_encode(rows):
-            self.coding, self.coder = coding, Coder(self.filter)
+        if coded and can_encode(rows):
+            self.coded, self.keeps_codes, self.coder = True, keeps_codes, Coder(self.filter)
         self.tourneys = [Tourney(self.filter, self.coder) for _ in range(team.size)]
         self.lists = <Lists*> self.take(team.size, sizeof(Lists))
         for worker, tourney in enumerate(self.tourneys):
@@ -54,13 +54,13 @@ cdef class Elkan(Search):
 
     cdef int prepare(self, double magnitude) except -1 nogil:
         cdef Py_ssize_t worker, size
-        size = BATCH_BYTES // (max(self.rows.stride, 1) * (1 if self.coding else 4))
+        size = BATCH_BYTES // (max(self.rows.stride, 1) * (1 if self.coded else 4))
         size = min(size, MOST_BATCH_PANELS * PANEL // self.centres.count)
         size = clamp(size, 2 * PANEL, MOST_BATCH_ROWS)
-        self.prepare_filter(magnitude, size, size + FLOAT_LANES, self.coding)
+        self.prepare_filter(magnitude, size, size + FLOAT_LANES, self.coded)
         size = self.batch_rows + PANEL
-        if self.coding:
-            self.coder.prepare(self.coding == KEPT_CODES)
+        if self.coded:
+            self.coder.prepare(self.keeps_codes)
         self.prepare_groups()
         for worker in range(self.team.size):
             (<Tourney> self.lists[worker].tourney).prepare(self.desks + worker, self.bounds, size)
@@ -90,9 +90,9 @@ cdef class Elkan(Search):
 
     cdef int follow_moves(self) except -1 nogil:
         cdef Py_ssize_t centre, group, worker
-        if self.coding:
+        if self.coded:
             self.coder.pack()
-            self.coder.rows_kept = self.labelled and self.coding == KEPT_CODES
+            self.coder.rows_kept = self.labelled and self.keeps_codes
             for worker in range(self.team.size):  # One that gave up on codes left rows without.
                 if not (<Tourney> self.lists[worker].tourney).coarse:
                     self.give_up_codes()
@@ -108,7 +108,7 @@ cdef class Elkan(Search):
 
     cdef void give_up_codes(self) noexcept nogil:
         cdef Py_ssize_t worker
-        self.coding = NO_CODES
+        self.coded = False
         for worker in range(self.team.size):
             (<Tourney> self.lists[worker].tourney).coarse = False
 
@@ -166,10 +166,12 @@ cdef class Elkan(Search):
         cdef Py_ssize_t offset = desk.batch.offsets[0] // FLOAT_LANES * FLOAT_LANES
         cdef Py_ssize_t stop = desk.batch.offsets[desk.batch.count - 1] + 1
         cdef const float* lowers = lowers_of(self.bounds, first + offset) + run * FLOAT_LANES
+        cdef Floats uppers
         cdef unsigned failing
         while offset < stop:
             # An infinite bound marks a run that has been scored, whatever the upper bound is.
-            failing = ~below(minimum(load(self.uppers + first + offset), splat(<float> FLT_MAX)), load(lowers))
+            uppers = minimum(load(self.uppers + first + offset), splat(<float> FLT_MAX))
+            failing = ~below(uppers, load(lowers))
             failing &= first_lanes(stop - offset)
             count += list_values(lists.members + count, failing, lists.member_at + offset)
             offset, lowers = offset + FLOAT_LANES, lowers + self.n_runs * FLOAT_LANES
@@ -183,16 +185,19 @@ cdef class Elkan(Search):
             (<Tourney> self.lists[desk.worker].tourney).score(panel, members, count)
 
     cdef void decide(self, Desk* desk, Tourney tourney, int32_t* undecided) noexcept nogil:
-        cdef Py_ssize_t member, index, row, count = 0, ahead = 2 + 512 // self.filter.stride
+        cdef Py_ssize_t member, upcoming, index, row, label, count = 0
+        cdef Py_ssize_t ahead = 2 + 512 // self.filter.stride
         tourney.name_finalists()
         for member in range(desk.batch.count):
             undecided[count] = member
             count += not tourney.is_decided(member)
         for index in range(count):
             member = undecided[index]
-            tourney.winners[member] = tourney.play_off(member, undecided[min(index + ahead, count - 1)])
+            upcoming = undecided[min(index + ahead, count - 1)]
+            tourney.winners[member] = tourney.play_off(member, upcoming)
         for member in range(desk.batch.count):
             row = desk.batch.first + desk.batch.offsets[member]
             if self.bounded:
                 self.uppers[row] = tourney.upper(member)
-            self.relabel(desk, row, self.labels[row], self.filter.centre_in[tourney.winners[member]])
+            label = self.filter.centre_in[tourney.winners[member]]
+            self.relabel(desk, row, self.labels[row], label)

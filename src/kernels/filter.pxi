@@ -189,11 +189,14 @@ cdef class Filter(Owner):
         cdef double shift = self.centres.shifts[centre]
         if not self.centres.moved[centre]:
             return 0
-        return <float> ((sqrt(shift) if self.squared else shift) * self.frame.scale) * ROUND_UP + TINY
+        shift = sqrt(shift) if self.squared else shift
+        return <float> (shift * self.frame.scale) * ROUND_UP + TINY
 
-    cdef int make_batch(self, Batch* batch, Py_ssize_t n_listed, Py_ssize_t n_staged) except -1 nogil:
+    cdef int make_batch(
+        self, Batch* batch, Py_ssize_t n_listed, Py_ssize_t n_staged
+    ) except -1 nogil:
         batch.offsets = <int32_t*> self.take(n_listed + 2 * PANEL, sizeof(int32_t))
-        batch.points = <float*> self.take((n_staged + FLOAT_LANES) * self.rows.stride, sizeof(float))
+        batch.points = <float*> self.take(n_staged + FLOAT_LANES, self.rows.stride * sizeof(float))
         batch.norms = <float*> self.take(n_staged + PANEL, sizeof(float))
         return 0
 

@@ -32,7 +32,8 @@ cdef class Hamerly(LaneSearch):
                 step = self.outlooks[centre].step
                 second, largest = max(second, min(largest, step)), max(largest, step)
             for centre in range(self.centres.count):
-                self.outlooks[centre].drift = second if self.outlooks[centre].step == largest else largest
+                step = self.outlooks[centre].step
+                self.outlooks[centre].drift = second if step == largest else largest
         return 0
 
     cdef unsigned loosen(self, Py_ssize_t first) noexcept nogil:
@@ -71,14 +72,17 @@ cdef class Hamerly(LaneSearch):
         cdef Py_ssize_t lane, first = desk.batch.first
         cdef float* uppers = self.uppers + first
         cdef float* lowers = self.lowers + first
+        cdef Floats labels
         cdef float values[2 * FLOAT_LANES]
         if self.bounded:
             store(&values[0], self.filter.lengths_above(verdict.ceiling))
             store(&values[FLOAT_LANES], self.filter.lengths_below(verdict.floor))
             for lane in range(FLOAT_LANES):
-                uppers[offsets[lane]], lowers[offsets[lane]] = values[lane], values[FLOAT_LANES + lane]
+                uppers[offsets[lane]] = values[lane]
+                lowers[offsets[lane]] = values[FLOAT_LANES + lane]
         if self.labelled:
-            store(&values[0], from_integers(look_up(<float*> self.labels + first, offsets, FLOAT_LANES)))
+            labels = look_up(<float*> self.labels + first, offsets, FLOAT_LANES)
+            store(&values[0], from_integers(labels))
         elif self.sums is None and count == FLOAT_LANES:  # These rows are consecutive.
             store_integers(self.labels + first + offsets[0], verdict.centre)
             store(&values[0], verdict.centre)

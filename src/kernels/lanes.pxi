@@ -128,7 +128,9 @@ cdef class LaneSearch(Search):
             labels[lane] = centres[lane]
 
     @cython.final
-    cdef int32_t settle(self, Desk* desk, Roster roster, Py_ssize_t row, float ceiling) noexcept nogil:
+    cdef int32_t settle(
+        self, Desk* desk, Roster roster, Py_ssize_t row, float ceiling
+    ) noexcept nogil:
         """A row's nearest centre by the definition, given a ceiling on its cost."""
         cdef int32_t member = 0
         cdef Batch batch = Batch(1, row, &member, desk.batch.points, desk.batch.norms)

@@ -109,7 +109,7 @@ cdef class Lloyd(Job):
         return n_restarted
 
     cdef double variance(self) except -1 nogil:
-        """The mean over the features of their weighted variance."""
+        """The features' mean weighted variance or, under MANHATTAN, absolute deviation."""
         return self.passes.scatter() / self.survey.total_weight / self.centres.n_features
 
     cdef bint measure_moves(self, double* shift) noexcept nogil:

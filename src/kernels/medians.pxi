@@ -19,7 +19,8 @@ cdef double weighted_median(Weighted* items, Py_ssize_t count, int64_t total) no
             count, following = n_less, pivot
             continue
         n_same = move_to_front(items + n_less, count - n_less, nextafter(pivot, INFINITY), &same)
-        items, count, before = items + n_less + n_same, count - n_less - n_same, before + less + same
+        items, count = items + n_less + n_same, count - n_less - n_same
+        before += less + same
         if 2 * before > total:
             return pivot
         if 2 * before == total:
@@ -71,7 +72,8 @@ cdef class Medians(Sums):
         self.team.run(<Task> self.count_members, <void*> self, self.row_blocks.count)
         for cluster in range(count):
             for block in range(self.row_blocks.count):
-                size, self.places[block * count + cluster] = self.places[block * count + cluster], place
+                size = self.places[block * count + cluster]
+                self.places[block * count + cluster] = place
                 place += size
         self.team.run(<Task> self.list_members, <void*> self, self.row_blocks.count)
         return Sums.move_centres(self)
@@ -89,7 +91,9 @@ cdef class Medians(Sums):
             self.members[places[self.labels[row]]] = row
             places[self.labels[row]] += 1
 
-    cdef void find_middle(self, Py_ssize_t cluster, double* middle, Py_ssize_t worker) noexcept nogil:
+    cdef void find_middle(
+        self, Py_ssize_t cluster, double* middle, Py_ssize_t worker
+    ) noexcept nogil:
         cdef const int64_t* ends = self.places + (self.row_blocks.count - 1) * self.centres.count
         cdef Py_ssize_t start = ends[cluster - 1] if cluster else 0
         cdef Py_ssize_t feature, index, row, count, width = self.rows.n_features

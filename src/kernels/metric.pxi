@@ -1,6 +1,6 @@
 # The metrics that centres can minimise. A row's cost is its term of the objective.
 
-cpdef enum Metric:
+cdef enum Metric:  # in the order of METRICS in kmeans/problem.py
     EUCLIDEAN  # cost: the squared distance
     COSINE  # the same, between unit vectors
     MANHATTAN  # cost: the distance
@@ -25,7 +25,7 @@ cdef inline Reals cost_terms(Metric metric, Reals differences) noexcept nogil:
 cdef inline double exact_cost(
     Metric metric, const real* row, double factor, const Stored* centre, Py_ssize_t n_features
 ) noexcept nogil:
-    """The definition, for `row * factor`: eight strands, summed as a tree, then the rest in order."""
+    """The definition, for `row * factor`: eight strands summed as a tree, then the rest."""
     cdef Doubles sums[STRAND_VECTORS]
     cdef Doubles differences
     cdef double strands[STRANDS]

@@ -91,7 +91,8 @@ cdef class Search(Owner):
     def n_distances(self):
         """How many distances between a row and a centre have been computed."""
         desks = self.desks
-        return sum([desks[i].n_distances + desks[i].n_exact for i in range(self.team.size if desks else 0)])
+        workers = range(self.team.size if desks else 0)
+        return sum([desks[worker].n_distances + desks[worker].n_exact for worker in workers])
 
     def label(self):
         """Return each row's nearest centre, or None if some distance is not finite."""
@@ -124,8 +125,9 @@ cdef class Search(Owner):
         self.filtering = True
         self.outlooks = <Outlook*> self.take(self.centres.count, sizeof(Outlook))
         self.batch_rows = min(batch_rows, self.blocks.size)
+        n_staged = min(n_staged, self.batch_rows + FLOAT_LANES)
         for worker in range(self.team.size):
-            self.filter.make_batch(&self.desks[worker].batch, self.batch_rows, min(n_staged, self.batch_rows + FLOAT_LANES))
+            self.filter.make_batch(&self.desks[worker].batch, self.batch_rows, n_staged)
             self.desks[worker].scores = <float*> self.take(2 * FLOAT_LANES * PANEL, sizeof(float))
         return 0
 
@@ -156,18 +158,20 @@ cdef class Search(Owner):
     cdef void note_moves(self) noexcept nogil:
         """Fill in the outlooks.
 
-        A centre that leaps, to loosen every row's bounds by its shift, would undo them all. So it is
+        Loosening every row's bounds by the shift of a centre that leapt would undo them. So it is
         bounded afresh, by its distance from each row's centre.
         """
         cdef Py_ssize_t centre, other, count = self.centres.count
-        cdef float shift
+        cdef float shift, step, length
         for centre in range(count):
             shift = self.filter.shift_of(centre)
-            self.outlooks[centre] = Outlook(shift, 0 if self.centres.leapt[centre] else shift, FLT_MAX, 0)
+            step = 0 if self.centres.leapt[centre] else shift
+            self.outlooks[centre] = Outlook(shift, step, FLT_MAX, 0)
         for other in range(count):
             for centre in range(count if self.centres.leapt[other] else 0):
                 if centre != other:
-                    reduce_to(&self.outlooks[centre].reach, self.filter.length_between(centre, other))
+                    length = self.filter.length_between(centre, other)
+                    reduce_to(&self.outlooks[centre].reach, length)
 
     @cython.final
     cdef inline Outlooks outlooks_of(self, Py_ssize_t first) noexcept nogil:
@@ -182,7 +186,8 @@ cdef class Search(Owner):
     @cython.final
     cdef void search_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Desk* desk = self.desks + worker
-        cdef Py_ssize_t place, start = start_of(self.blocks, task), stop = stop_of(self.blocks, task)
+        cdef Py_ssize_t start = start_of(self.blocks, task), stop = stop_of(self.blocks, task)
+        cdef Py_ssize_t place
         desk.batch.first = start
         if not self.labelled:
             memset(self.labels + start, -1, (stop - start) * sizeof(int32_t))

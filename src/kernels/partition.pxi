@@ -183,6 +183,7 @@ cdef class Partition(Passes):
         cdef Py_ssize_t row, label
         cdef uint64_t seed = self.seed, first_row = self.first_row
         cdef double error, time
+        cdef Ranked runner
         for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
             label = self.search.labels[row]
             if self.stale[label]:
@@ -190,7 +191,8 @@ cdef class Partition(Passes):
                 add_term(&accounts[label].error, error)
                 time = 1 - uniform(seed, first_row + row)
                 if -error < accounts[label].pick.key * time * 0.999:  # spares most divisions
-                    accounts[label].pick = least_ranked(accounts[label].pick, Ranked(-error / time, first_row + row))
+                    runner = Ranked(-error / time, first_row + row)
+                    accounts[label].pick = least_ranked(accounts[label].pick, runner)
 
     cdef Shortlist* find_farthest(self, Py_ssize_t count) except NULL nogil:
         cdef Py_ssize_t worker, place

@@ -96,7 +96,7 @@ cdef cell_columns(Sums sums):
 
 @cython.final
 cdef class Relay(Passes):
-    """Passes made by calling `ask(positions, method, *arguments)`, which adds up the Stations' answers.
+    """Passes made by `ask(positions, method, *arguments)`, which adds up the Stations' answers.
 
     `rows` is any one row of the right kind, and `fetch(row number)` returns one as an array.
     """

@@ -81,7 +81,7 @@ cdef class Rows(Owner):
     @cython.final
     cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
         """Start loading a dense row, or the start of a long one, into the cache."""
-        cdef Py_ssize_t line, size = 0 if self.sparse else self.n_features * (4 if self.single else 8)
+        cdef Py_ssize_t line, size = (not self.sparse) * self.n_features * (4 if self.single else 8)
         cdef const char* start = <const char*> self.values + row * size
         size = min(size, 8 * CACHE_LINE)
         for line in range(ceil_div(size, CACHE_LINE)):

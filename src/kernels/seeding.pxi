@@ -49,7 +49,7 @@ cdef class Seeder(Job):
         self.n_trials = min(2 + <Py_ssize_t> (1.5 * log(centres.count)), MOST_TRIALS)
         self.pool = Centres(rows, clamp(round_up(2 * centres.count, 16), 16, 64))
         self.filter = Filter(rows, self.pool, team)
-        if FAST_BYTES and can_encode(rows) and min(rows.n_features, centres.count) >= 48:
+        if can_encode(rows) and centres.count >= 48 and rows.n_features * BYTE_SPEEDUP >= 192:
             self.coder, self.coarse = Coder(self.filter), True
 
     cdef int run(self) except -1 nogil:
@@ -197,7 +197,9 @@ cdef class Seeder(Job):
             memset(scores, 0, sizeof(scores))
         if self.coarse:
             self.coder.score(self.coded[worker], self.members + first, count, panel, scores)
-            gather_columns(&square[0], <const float*> self.coded[worker].codes, self.members + first, 4, 4)
+            gather_columns(
+                &square[0], <const float*> self.coded[worker].codes, self.members + first, 4, 4
+            )
             norms = square[1]  # A centre near the row has about the row's slack.
             blur = square[2] * square[2] * splat(<float> 16)
         else:
@@ -254,7 +256,9 @@ cdef class Seeder(Job):
             first = start + chunk * FLOAT_LANES
             floor, nearest = load(floors + first), load(self.nearest + first)
             unsure = load(self.unsure + first)
-            store(self.nearest + first, where_below(floor, unsure, nearest, minimum(floor, nearest)))
+            store(
+                self.nearest + first, where_below(floor, unsure, nearest, minimum(floor, nearest))
+            )
             in_doubt = below(floor, unsure if self.coarse else minimum(unsure, nearest))
             in_doubt &= first_lanes(self.rows.n_rows - first)
             while in_doubt:

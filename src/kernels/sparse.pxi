@@ -69,14 +69,15 @@ cdef class SparseRows(Rows):
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
         cdef Py_ssize_t member, row, start, count
-        cdef double norm
+        cdef double norm, scale
         for member in range(batch.count):
             row = batch.first + batch.offsets[member]
             start, count = self.starts[row], self.starts[row + 1] - self.starts[row]
+            scale = self.factor(row) * frame.scale
             if self.single:
-                norm = scaled_norm(<const float*> self.values + start, count, self.factor(row) * frame.scale)
+                norm = scaled_norm(<const float*> self.values + start, count, scale)
             else:
-                norm = scaled_norm(<const double*> self.values + start, count, self.factor(row) * frame.scale)
+                norm = scaled_norm(<const double*> self.values + start, count, scale)
             batch.norms[member] = norm
 
     cdef void score(

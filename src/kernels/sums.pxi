@@ -28,7 +28,9 @@ cdef class Sums(Owner):
     cdef int prepare(self, const Survey* survey, const int32_t* labels) except -1 nogil:
         cdef Py_ssize_t count = self.centres.count, stride = self.centres.stride
         cdef int shift = clamp(-ilogb(survey.weights.largest), -1000, 1000)
-        cdef Span weights = Span(ldexp(survey.weights.largest, shift), survey.weights.finest + shift)
+        cdef Span weights = Span(
+            ldexp(survey.weights.largest, shift), survey.weights.finest + shift
+        )
         cdef Span products = Span(
             survey.values.largest * weights.largest, survey.values.finest + weights.finest
         )

@@ -6,7 +6,7 @@
 # is ruled out on the way lowers the row's bound for its group, if there are bounds.
 
 cdef enum:
-    REMEASURE_COST = 16  # of one float32 distance, in coarse ones that codes would have to save
+    REMEASURE_COST = 16  # of one lone distance, in the tiled ones whose savings must pay for it
     TRIAL_DISTANCES = 1 << 16  # that codes get before they are judged
 
 
@@ -94,7 +94,9 @@ cdef class Tourney(Owner):
     cdef inline float slack_of(self, Py_ssize_t panel) noexcept nogil:
         return self.coder.slacks[panel] if self.coarse else 0
 
-    cdef void score(self, Py_ssize_t panel, const int32_t* members, Py_ssize_t count) noexcept nogil:
+    cdef void score(
+        self, Py_ssize_t panel, const int32_t* members, Py_ssize_t count
+    ) noexcept nogil:
         """Score some members against a panel. Their list must have FLOAT_LANES more to read."""
         cdef Py_ssize_t size, n_distances = count * self.filter.panel_size(panel)
         self.desk.n_distances += n_distances
@@ -120,7 +122,8 @@ cdef class Tourney(Owner):
         cdef Floats slack = standings[1] + splat(self.slack_of(panel))
         cdef Floats floor = least_scores(scores) + base_of(self.filter.margin, standings[0])
         cdef Floats lower = self.filter.lengths_below(floor) - slack
-        cdef Floats upper = self.filter.lengths_above(ceiling_of(self.filter.margin, floor, standings[0]))
+        cdef Floats ceiling = ceiling_of(self.filter.margin, floor, standings[0])
+        cdef Floats upper = self.filter.lengths_above(ceiling)
         upper = minimum(upper + slack * splat(ROUND_UP), standings[2])
         cdef unsigned waiting = ~below(upper, lower) & first_lanes(count)
         if self.bounds.by_centre:  # Each bound needs its own score.
@@ -175,7 +178,7 @@ cdef class Tourney(Owner):
         cdef Floats floors, limit, infinity = splat(<float> INFINITY)
         base[0] = standing[0] * self.filter.margin.keep - TINY
         slack[0] = standing[1] + self.slack_of(entry.panel)
-        limit = cost_terms(self.filter.frame.metric, splat(<float> ((standing[2] + slack[0]) * ROUND_UP)))
+        limit = splat(<float> self.filter.cost_of((standing[2] + slack[0]) * ROUND_UP))
         for half in range(2):
             floors = load(scores + half * FLOAT_LANES) + splat(base[0])
             beyond |= <uint64_t> below(limit, floors) << half * FLOAT_LANES
@@ -185,7 +188,8 @@ cdef class Tourney(Owner):
             )
             if self.bounds.by_centre:
                 floors = where_below(limit, floors, floors, infinity)
-                store(&lowers[half * FLOAT_LANES], self.filter.lengths_below(floors) - splat(slack[0]))
+                floors = self.filter.lengths_below(floors) - splat(slack[0])
+                store(&lowers[half * FLOAT_LANES], floors)
         for slot in range(size if self.bounds.by_centre else 0):
             self.lowers[entry.member][slot * FLOAT_LANES] = lowers[slot]
         entry.finalists = ~beyond & ((1ULL << size) - 1)
@@ -196,6 +200,9 @@ cdef class Tourney(Owner):
     cdef inline void rule_out(self, Py_ssize_t member, Py_ssize_t slot, float lower) noexcept nogil:
         if self.bounds.lowers:
             reduce_to(self.lowers[member] + self.bounds.group_in[slot] * FLOAT_LANES, lower)
+
+    cdef inline void rule_out_finalist(self, Py_ssize_t member, Py_ssize_t index) noexcept nogil:
+        self.rule_out(member, self.slots[index], self.filter.length_below(self.floors[index]))
 
     cdef inline bint is_decided(self, Py_ssize_t member) noexcept nogil:
         return (self.n_finalists[member] == 1) & (self.upper(member) < INFINITY)
@@ -240,23 +247,25 @@ cdef class Tourney(Owner):
         self.standings[4 * member + 2] = sqrtf(ceiling) * ROUND_UP
         for index in range(count):
             if self.floors[index] > ceiling:
-                self.rule_out(member, self.slots[index], self.filter.length_below(self.floors[index]))
+                self.rule_out_finalist(member, index)
             else:
                 self.slots[n_kept] = self.slots[index]
                 n_kept += 1
         return n_kept
 
     cdef int32_t measure_exactly(self, Py_ssize_t member, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t index, winner, row = self.desk.batch.first + self.desk.batch.offsets[member]
+        cdef Py_ssize_t index, centre, winner
+        cdef Py_ssize_t row = self.desk.batch.first + self.desk.batch.offsets[member]
         cdef double cost, scale = self.filter.cost_of(self.filter.frame.scale)
         cdef Ranked best = Ranked(INFINITY, 0)
         for index in range(count):
-            cost = challenge(self.desk, self.filter, row, self.filter.centre_in[self.slots[index]], &best)
+            centre = self.filter.centre_in[self.slots[index]]
+            cost = challenge(self.desk, self.filter, row, centre, &best)
             self.floors[index] = min(cost * scale - TINY, HUGE)
         winner = self.filter.slot_of[conclude(self.desk, best)]
         for index in range(count):
             if self.slots[index] != winner:
-                self.rule_out(member, self.slots[index], self.filter.length_below(self.floors[index]))
+                self.rule_out_finalist(member, index)
         self.standings[4 * member + 2] = first_lane(
             self.filter.lengths_above(splat(<float> (best.key * scale + TINY)))
         )
@@ -274,7 +283,8 @@ cdef inline Floats least_scores(const float* scores) noexcept nogil:
     cdef Floats square[FLOAT_LANES]
     cdef Py_ssize_t lane
     for lane in range(FLOAT_LANES):
-        square[lane] = minimum(load(scores + lane * PANEL), load(scores + lane * PANEL + FLOAT_LANES))
+        square[lane] = minimum(load(scores), load(scores + FLOAT_LANES))
+        scores += PANEL
     return row_minima(&square[0])
 
 

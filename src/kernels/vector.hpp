@@ -1,4 +1,5 @@
-// Vector primitives and tile sizes: the only code that knows the instruction set.
+// Vector primitives and tile sizes: with gather.hpp and bytes.hpp, the only code that knows the
+// instruction set.
 #pragma once
 
 #include <cmath>

@@ -4,8 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from protoclust import distances as distances
+    from protoclust import metrics as metrics
+    from protoclust import plot as plot
     from protoclust._engine.config import show_config as show_config
+    from protoclust.batch import fit_many as fit_many
+    from protoclust.comparison import compare as compare
     from protoclust.kmeans import KMeans as KMeans
+    from protoclust.kmeans import KPrototypes as KPrototypes
+    from protoclust.kmeans import MiniBatchKMeans as MiniBatchKMeans
+    from protoclust.lvq import GLVQ as GLVQ
+    from protoclust.lvq import LVQ as LVQ
+    from protoclust.mixture import GaussianMixture as GaussianMixture
+    from protoclust.persistence import load as load
+    from protoclust.persistence import save as save
+    from protoclust.selection import choose_k as choose_k
 
 __version__ = "0.1.0"
 

@@ -56,7 +56,7 @@ def fit_many(
     n_threads, template = count_threads(n_jobs), clone(estimator)
     fit = _fit_kmeans if type(template) is KMeans else _fit_any
     total = len(datasets) if isinstance(datasets, Sized) else None
-    results = []
+    results: list[Any] = []
     with progress(getattr(template, "verbose", 0), "fit_many", total, "set") as report:
         for result in fit(template, datasets, n_threads):
             if isinstance(result, Exception) and on_error == "raise":
@@ -84,7 +84,7 @@ def _fit_kmeans(template: KMeans, datasets: Iterable[Any], n_threads: int) -> It
     def fit(X: Any, seed: int, team: isa.kernels.Team | None) -> Steps[KMeans]:
         solution = yield from solve_in_turn(pose(X, None, settings, team), plan, seed)
         model = object.__new__(KMeans)  # `clone` takes longer than a small fit.
-        vars(model).update(parameters)
+        model.__dict__.update(parameters)
         for name in mutable:
             setattr(model, name, copy.deepcopy(parameters[name]))
         return model._adopt(X, solution)

@@ -40,9 +40,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Examples
     --------
     >>> from protoclust import KMeans, load, save
-    >>> path = getfixture("tmp_path") / "model.npz"
-    >>> save(KMeans(1).fit([[0], [4]]), path)
-    >>> load(path).cluster_centers_.tolist()
+    >>> save(KMeans(1).fit([[0], [4]]), "model.npz")
+    >>> load("model.npz").cluster_centers_.tolist()
     [[2.0]]
     """
     if not _is_ours(model):

@@ -105,7 +105,8 @@ def choose_k(
     judge = _Judge(X, template, seed)
     criterion = judge.default_criterion if criterion == "auto" else criterion
 
-    table, models = [], []
+    table: list[dict[str, Any]] = []
+    models: list[Any] = []
     with progress(template.verbose, "choose_k", len(ks), "k") as report:
         for k in reversed(ks):  # A k that is too large fails first.
             model = judge.fit(X, k)

@@ -1,5 +1,6 @@
 """Small k-means problems that are hard to get exactly right, and every way to search them."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def searches(X):
     """Stand-ins for `make_search`, one for each strategy."""
     kernels = isa.kernels
     ways = {"exact": lambda *parts: kernels.Search(*parts[:3])}
-    for rest in [(0, 0), (1, 0), (2, 0), (40, 0), (0, 1), (1, 2), (2, 1), (40, 2)]:  # width, coding
+    for rest in product((0, 1, 2, 40), *[(False, True)] * 2):  # width, coded, keeps_codes
         ways[f"elkan {rest}"] = lambda *parts, rest=rest: kernels.Elkan(*parts[:3], *rest)
     for bounded in (False, True) if isinstance(X, np.ndarray) else ():
         ways[f"hamerly {bounded}"] = lambda *parts, b=bounded: kernels.Hamerly(*parts[:3], b)

@@ -15,7 +15,7 @@ from uuid import uuid4
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.validation import FloatArray, Weights, check_weights
+from protoclust._engine.validation import FloatArray, Weights, as_plain, check_weights
 
 T = TypeVar("T")
 _MAPPED_BLOCK_BYTES = 32 * 2**20
@@ -127,7 +127,7 @@ class ConvertedBlocks(Blocks):
         for start in range(0, self.shape[0], step):
             rows = slice(start, start + step)
             weights = None if self._weights is None else self._weights[rows]
-            yield Block(np.require(self._X[rows], self.dtype, "CAE"), weights, start, self._n_jobs)
+            yield Block(as_plain(self._X[rows], self.dtype), weights, start, self._n_jobs)
 
     def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
         return [task(block, *arguments) for block in self]
@@ -142,7 +142,7 @@ class ConvertedBlocks(Blocks):
         return joined
 
     def take(self, indices: NDArray[np.intp]) -> FloatArray:
-        return np.require(self._X[indices], self.dtype, "CAE")
+        return as_plain(self._X[indices], self.dtype)
 
 
 def is_mapped(X: Any) -> bool:

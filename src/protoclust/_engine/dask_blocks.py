@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._engine.blocks import Block, Blocks, add_up, float_type, is_dask
 from protoclust._engine.extras import require
-from protoclust._engine.validation import check_weights
+from protoclust._engine.validation import as_plain, check_weights
 
 dask = require("dask", "dask")
 dask_array = require("dask.array", "dask")
@@ -61,12 +61,11 @@ class DaskBlocks(Blocks):
     def total(self, task: Callable[..., T], *arguments: Any) -> T:
         call = _Call(task, arguments)
         if self._groups:
-            return add_up(self._on_groups(call.total))
+            return cast(T, add_up(self._on_groups(call.total)))
         parts = [dask.delayed(call)(block) for block in self._blocks]
         while len(parts) > 1:
             parts = [dask.delayed(add_up)(parts[i : i + 16]) for i in range(0, len(parts), 16)]
-        total: T = parts[0].compute()
-        return total
+        return cast(T, parts[0].compute())
 
     def _on_groups(self, function: Callable[[list[Block]], T]) -> list[T]:
         groups = [[self._blocks[index] for index in group] for group in self._groups]
@@ -87,7 +86,7 @@ class DaskBlocks(Blocks):
             self._client.run(function, argument, on_error="ignore")
 
     def _group_by_worker(self) -> list[list[int]]:
-        """A task costs the scheduler as much as a small block costs a worker, so tasks take many."""
+        """A task costs the scheduler as much as a small block costs a worker, so group them."""
         distributed.wait(self._blocks)
         holders, threads = self._client.who_has(self._blocks), self._client.nthreads()
         held = defaultdict(list)
@@ -155,5 +154,5 @@ def _as_weights(sample_weight: Any, X: Any) -> Any:
 
 
 def _make_block(X: Any, weights: Any, first_row: int, dtype: np.dtype[Any]) -> Block:
-    weights = None if weights is None else np.require(weights, np.float64, "CAE")
-    return Block(np.require(X, dtype, "CAE"), weights, first_row, n_jobs=1)
+    weights = None if weights is None else as_plain(weights, np.float64)
+    return Block(as_plain(X, dtype), weights, first_row, n_jobs=1)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._engine import isa
-from protoclust._engine.validation import FloatArray, Matrix, Weights
+from protoclust._engine.validation import FloatArray, Matrix, Weights, as_plain
 
 _LARGEST_SUM = 1e307
 _SMALLEST_MAGNITUDE = 1e-130
@@ -19,9 +19,9 @@ def as_rows(X: Matrix, weights: Weights = None) -> isa.kernels.Rows:
     if isinstance(X, np.ndarray):
         return isa.kernels.DenseRows(X, weights)
     return isa.kernels.SparseRows(
-        np.require(X.data, requirements="CA"),
-        np.require(X.indices, np.int32, "CA"),
-        np.require(X.indptr, np.int64, "CA"),
+        as_plain(X.data),
+        as_plain(X.indices, np.int32),
+        as_plain(X.indptr, np.int64),
         X.shape[1],
         weights,
     )

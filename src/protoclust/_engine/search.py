@@ -28,20 +28,20 @@ def make_search(
     n, d, k = rows.n_rows, rows.n_features, centres.count
     if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)
-    coding = kernels.Coding.NO_CODES
+    coded = keeps_codes = False
     if not rows.sparse:
         if budget and d <= 4 and k >= (4 if d <= 3 else 32):
             return kernels.Boxes(rows, centres, team)
         if k <= _most_centres_for_lanes(d, bounded=budget > 0):
             return kernels.Hamerly(rows, centres, team, budget > 0)
-        if kernels.CODES_ARE_FAST and d >= 8 and k >= 8:
+        if d >= kernels.LEAST_CODED_FEATURES and k >= 8:
             code_bytes = n * (d + 32)
-            if budget >= code_bytes + 4 * n * 8:  # with room left for eight bounds a row
-                coding, budget = kernels.Coding.KEPT_CODES, budget - code_bytes
-            elif k >= 100:
-                coding = kernels.Coding.FRESH_CODES
+            keeps_codes = budget >= code_bytes + 4 * n * 8  # with room for eight bounds a row
+            coded = keeps_codes or k >= 100
+            budget -= keeps_codes * code_bytes
     most_groups = int(min(budget / (4 * n), k))
-    return kernels.Elkan(rows, centres, team, ceil(k / most_groups) if most_groups else 0, coding)
+    width = ceil(k / most_groups) if most_groups else 0
+    return kernels.Elkan(rows, centres, team, width, coded, keeps_codes)
 
 
 def _most_centres_for_lanes(n_features: int, bounded: bool) -> float:

@@ -53,7 +53,7 @@ def check_matrix(
         ensure_all_finite=False,
         input_name=name,
     )
-    return _canonical(X) if sparse.issparse(X) else np.require(X, requirements="CAE")
+    return _canonical(X) if sparse.issparse(X) else as_plain(X)
 
 
 def record_features(estimator: Any, X: Any, matrix: Matrix) -> None:
@@ -123,7 +123,12 @@ def check_weights(sample_weight: Any, n_rows: int) -> Weights:
         raise ValueError("sample_weight has negative values.")
     if weights.max() == 0:
         raise ValueError("sample_weight is all zero: at least one weight must be positive.")
-    return np.require(weights, requirements="CAE")
+    return as_plain(weights)
+
+
+def as_plain(array: Any, dtype: Any = None) -> NDArray[Any]:
+    """An aligned, C-contiguous ndarray: the same memory if it is one already."""
+    return np.require(array, dtype, ["C", "A", "E"])
 
 
 def _is_ready(X: Any) -> bool:

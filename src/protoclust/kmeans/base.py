@@ -110,7 +110,9 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _centres(self) -> FloatArray:
         if "cluster_centers_" not in vars(self):
             check_is_fitted(self)
-        centres = check_matrix(self.cluster_centers_, "cluster_centers_", accept_sparse=False)
+        centres: FloatArray = check_matrix(
+            self.cluster_centers_, "cluster_centers_", accept_sparse=False
+        )
         if centres.shape[1] != (expected := getattr(self, "n_features_in_", centres.shape[1])):
             raise ValueError(f"cluster_centers_ has {centres.shape[1]} features, not {expected}.")
         return centres

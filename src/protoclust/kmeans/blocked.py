@@ -17,7 +17,7 @@ from protoclust._engine import isa
 from protoclust._engine.blocks import Block, Blocks, kept
 from protoclust._engine.rows import check_survey, join_surveys
 from protoclust._engine.search import bounds_budget, make_search
-from protoclust._engine.validation import FloatArray, Weights
+from protoclust._engine.validation import FloatArray, Weights, as_plain
 from protoclust.kmeans.local import Labels, LocalProblem, unit_length
 from protoclust.kmeans.problem import Indices, Problem, Settings
 
@@ -66,7 +66,7 @@ class BlockedProblem(Problem):
     def sample(self, rough: FloatArray, size: int, seed: int) -> LocalProblem:
         total = self._cost(rough)
         return self._join(
-            self.blocks.map(_sample, self.settings, rough, self.survey, total, size, seed)
+            self.blocks.map(_sample, self.settings, rough, self.survey, (total, size, seed))
         )
 
     def label(self, centres: FloatArray) -> Any:
@@ -132,7 +132,11 @@ def _distances(block: Block, settings: Settings, centres: FloatArray) -> FloatAr
 
 
 def _sample(
-    block: Block, settings: Settings, rough: FloatArray, survey: isa.kernels.Survey, *draw: Any
+    block: Block,
+    settings: Settings,
+    rough: FloatArray,
+    survey: isa.kernels.Survey,
+    draw: tuple[float, int, int],
 ) -> tuple[FloatArray, Weights]:
     problem = _local(block, settings)
     costs = problem.costs(rough)[0]
@@ -147,7 +151,7 @@ def _ask(block: Block, run: Run, positions: FloatArray, method: str, *arguments:
     station = stations.pop(block.first_row, None)  # While out, no twin of this task can share it.
     if station is None:
         problem = _local(block, run.settings)
-        centres = problem.make_centres(len(positions)).load(np.array(positions))
+        centres = problem.make_centres(len(positions)).load(as_plain(positions))
         search = make_search(problem.rows, centres, problem.team, allowance * 3 / 4)
         station = isa.kernels.Station(search, run.survey, block.first_row)
     station.attach(block.X)

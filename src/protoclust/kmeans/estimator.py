@@ -33,7 +33,7 @@ class KMeans(CentreModel):
         The most iterations of one run of Lloyd's algorithm.
     tol : float, default=1e-4
         A run stops once the centres' squared shifts sum to at most this share of the features'
-        mean weighted variance.
+        mean weighted variance. Under "manhattan" neither side is squared.
     algorithm : {"auto", "elkan", "lloyd", "full"}, default="auto"
         "elkan" skips distances by the triangle inequality, and "lloyd" or "full" computes them
         all. "auto" is the faster for the shape. The result is the same.

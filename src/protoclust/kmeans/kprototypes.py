@@ -228,9 +228,11 @@ class _Space:
         return space, space._assemble(codes, numbers)
 
     def encode(self, table: Table) -> Any:
-        positions = zip(np.flatnonzero(self.is_categorical), self.categories, strict=True)
+        positions = zip(np.flatnonzero(self.is_categorical).tolist(), self.categories, strict=True)
         codes = [table.codes(position, values) for position, values in positions]
-        return self._assemble(codes, list(map(table.numbers, np.flatnonzero(~self.is_categorical))))
+        return self._assemble(
+            codes, list(map(table.numbers, np.flatnonzero(~self.is_categorical).tolist()))
+        )
 
     def centres(self, values: Any, name: str) -> FloatArray:
         table = Table(values)

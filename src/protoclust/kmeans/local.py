@@ -15,7 +15,7 @@ from protoclust._engine.progress import progress
 from protoclust._engine.rows import as_rows, count_values, survey, take_dense
 from protoclust._engine.search import bounds_budget, make_search
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray, Matrix, Weights
+from protoclust._engine.validation import FloatArray, Matrix, Weights, as_plain
 from protoclust.distances import pairwise_distances
 from protoclust.kmeans.problem import METRICS, Indices, Problem, Settings
 
@@ -124,8 +124,7 @@ class LocalProblem(Problem):
         centres = isa.kernels.Centres(self.rows, count, *self.settings.one_hot)
         if start is None:
             return centres
-        if not (start.flags.aligned and start.flags.c_contiguous):  # as it may arrive on a worker
-            start = start.copy()
+        start = as_plain(start)  # It may arrive on a worker at any address.
         return centres.load(unit_length(start) if self.settings.metric == "cosine" else start)
 
     def search(self, start: FloatArray, count: int, budget: float) -> isa.kernels.Search:
@@ -161,5 +160,7 @@ def unit_length(centres: FloatArray) -> FloatArray:
     factors = np.reshape(rows.factor_array, (-1, 1))  # type: ignore[arg-type]
     if not (factors > 0).all():
         raise ValueError("Under the cosine metric, every centre must be finite and not all zero.")
-    is_unit = np.abs(factors - 1) < 4 * np.finfo(centres.dtype).eps + 1e-13
-    return centres if is_unit.all() else np.where(is_unit, centres, centres * factors)
+    is_unit = np.abs(factors - 1) < 4 * np.finfo(centres.dtype).eps + 1e-11
+    if is_unit.all():
+        return centres
+    return np.where(is_unit, centres, centres * factors).astype(centres.dtype)

@@ -211,7 +211,7 @@ class MiniBatchKMeans(CentreModel):
             self.labels_, self.inertia_ = problem.evaluate(centres)
         else:
             self.inertia_ = estimate
-            vars(self).pop("labels_", None)
+            self.__dict__.pop("labels_", None)
         self.cluster_centers_, self.n_steps_ = centres, trainer.n_steps
         self._history, self._n_unchecked = trainer.history, trainer.n_unchecked
         self._seed = trainer.seed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
 from protoclust._engine.progress import progress
 from protoclust._engine.validation import FloatArray, Weights
+
+if TYPE_CHECKING:
+    from protoclust.kmeans.local import LocalProblem
 
 METRICS = ("euclidean", "cosine", "manhattan")
 Indices = NDArray[np.intp]
@@ -69,11 +72,11 @@ class Problem(ABC):
         """Some rows, as an array."""
 
     @abstractmethod
-    def subset(self, indices: Indices, weights: Weights) -> Any:
+    def subset(self, indices: Indices, weights: Weights) -> LocalProblem:
         """Some rows with new weights, as a problem in memory."""
 
     @abstractmethod
-    def in_memory(self) -> Any:
+    def in_memory(self) -> LocalProblem:
         """All the rows, as a problem in memory."""
 
     @abstractmethod
@@ -81,7 +84,7 @@ class Problem(ABC):
         """The times and numbers of the first rows of a race whose speeds are the weights."""
 
     @abstractmethod
-    def sample(self, rough: FloatArray, size: int, seed: int) -> Any:
+    def sample(self, rough: FloatArray, size: int, seed: int) -> LocalProblem:
         """About `size` weighted rows in memory that stand for all, given `rough` centres."""
 
     @abstractmethod

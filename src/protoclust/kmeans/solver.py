@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
 from sklearn.utils import check_random_state
 
-from protoclust._engine import isa
 from protoclust._engine.jobs import Steps, run, run_together
 from protoclust._engine.parameters import check_choice, check_integer
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray
 from protoclust.kmeans import refinement, starts
 from protoclust.kmeans.local import LocalProblem, pass_work
 from protoclust.kmeans.problem import Problem, Solution
@@ -38,7 +37,11 @@ def make_plan(init: Any, n_init: int | str, refine: bool | str) -> Plan:
     if isinstance(n_init, str) and n_init == "auto":
         n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
     n_init = check_integer("n_init", n_init, 1)
-    return Plan(init, n_init if callable(init) or isinstance(init, str) else 1, refine)
+    if n_init > 1 and not (callable(init) or isinstance(init, str)):
+        message = f"Explicit initial center position passed: one run, not n_init={n_init}."
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        n_init = 1
+    return Plan(init, n_init, refine)
 
 
 def solve(problem: Problem, plan: Plan, seed: int) -> Solution:

@@ -52,7 +52,7 @@ class Trainer:
     def _restart_starved(self, batch: LocalProblem, centres: isa.kernels.Centres) -> None:
         history = self.history
         n_starved = np.count_nonzero(history < min(self.reassignment_ratio, 1) * history.max())
-        if count := int(min(n_starved, batch.n_rows // 2)):
+        if count := min(int(n_starved), batch.n_rows // 2):
             order, values = np.argsort(history, kind="stable"), centres.to_array()
             rows = starts.draw_rows(batch, count, self.seed + (self.n_steps << 32))
             values[order[:count]] = batch.take(rows)

@@ -13,6 +13,7 @@ from protoclust._engine import isa
 from protoclust._engine.blocks import Block, Blocks
 from protoclust._engine.rows import as_rows, check_survey, join_surveys
 from protoclust._engine.threads import make_team
+from protoclust._engine.validation import as_plain
 from protoclust.mixture.covariance import Doubles, Form
 
 Output = Literal["labels", "log_densities", "probabilities"]
@@ -70,7 +71,7 @@ def check_values(blocks: Blocks) -> None:
 
 def _sum_block(block: Block, mixture: Mixture, request: Request) -> Moments:
     densities = _densities(block, mixture, request)
-    anchors = None if request.anchors is None else np.require(request.anchors, None, "CA")
+    anchors = None if request.anchors is None else as_plain(request.anchors)
     summer = isa.kernels.MomentSum(densities, anchors, request.n_matrices, request.hard)
     moments = Moments(*summer.collect())
     if not math.isfinite(moments.log_likelihood):
@@ -105,7 +106,7 @@ def _densities(block: Block, mixture: Mixture, request: Request) -> isa.kernels.
     row_work = factors.size + request.n_matrices * n_features**2
     team = make_team(n_jobs, len(X) * (row_work + n_components * (4 * n_features + 40)))
     # They may arrive on a worker at any address.
-    parameters = (np.require(part, None, "CA") for part in (mixture.means, factors, log_peaks))
+    parameters = (as_plain(part) for part in (mixture.means, factors, log_peaks))
     return isa.kernels.Densities(as_rows(X, weights), team, *parameters)
 
 

@@ -1,7 +1,12 @@
+from collections.abc import Callable, Iterable
+from typing import Any, TypedDict
+
 import numpy as np
 from numpy.typing import NDArray
 
-from .rows import Centres, Doubles, Rows, Team
+from .rows import Centres, Doubles, Job, Reals, Report, Rows, Survey, Team
+
+LEAST_CODED_FEATURES: int
 
 class Search:
     centres: Centres
@@ -11,13 +16,92 @@ class Search:
     def __init__(self, rows: Rows, centres: Centres, team: Team) -> None: ...
     def label(self) -> NDArray[np.int32] | None: ...
 
+class Boxes(Search): ...
+
 class Hamerly(Search):
     def __init__(self, rows: Rows, centres: Centres, team: Team, bounded: bool) -> None: ...
 
 class Elkan(Search):
-    def __init__(self, rows: Rows, centres: Centres, team: Team, width: int) -> None: ...
+    def __init__(
+        self,
+        rows: Rows,
+        centres: Centres,
+        team: Team,
+        width: int,
+        coded: bool = False,
+        keeps_codes: bool = False,
+    ) -> None: ...
 
-class Partition:
+def label_few(rows: Reals, centres: Reals) -> NDArray[np.int32] | None: ...
+
+class Passes:
+    centres: Centres
+
+class Partition(Passes):
     search: Search
     def __init__(self, search: Search) -> None: ...
-    def inertia(self, distances: Doubles | None = None) -> float: ...
+    def inertia(self, costs: Doubles | None = None) -> float: ...
+
+class Station(Partition):
+    @property
+    def n_workers(self) -> int: ...
+    def __init__(self, search: Search, survey: Survey, first_row: int) -> None: ...
+    def attach(self, values: Reals | None) -> None: ...
+    def follow(self, positions: Reals) -> None: ...
+    def cells(self) -> Doubles: ...
+    def total_cost(self, reference: Reals | None) -> list[bytes]: ...
+    def farthest(self, count: int) -> list[tuple[float, int, tuple[float, ...]]]: ...
+    def books(self, stale: bytes, seed: int) -> list[bytes]: ...
+
+class Relay(Passes):
+    def __init__(
+        self, rows: Rows, centres: Centres, ask: Callable[..., Any], fetch: Callable[[int], Reals]
+    ) -> None: ...
+
+def join_totals(answers: Iterable[bytes]) -> float: ...
+
+class Lloyd(Job):
+    centres: Centres
+    n_iter: int
+    n_empty: int
+    inertia: float
+    def __init__(
+        self, passes: Passes, survey: Survey, max_iter: int, tol: float, report: Report = None
+    ) -> None: ...
+    def learn(self, history: Doubles) -> float: ...
+
+class Effort(TypedDict):
+    depth: int
+    iterations: int
+    per_breath: int
+    patience: int
+
+class Breather(Job):
+    best: Centres
+    n_iter: int
+    def __init__(self, lloyd: Lloyd, effort: Effort, seed: int) -> None: ...
+
+class Seeder(Job):
+    def __init__(
+        self,
+        rows: Rows,
+        centres: Centres,
+        team: Team,
+        survey: Survey,
+        seed: int,
+        report: Report = None,
+    ) -> None: ...
+
+class Sampler:
+    def __init__(
+        self,
+        rows: Rows,
+        team: Team,
+        survey: Survey,
+        distances: Doubles,
+        inertia: float,
+        size: float,
+        seed: int,
+        first_row: int = 0,
+    ) -> None: ...
+    def draw(self) -> tuple[NDArray[np.intp], Doubles]: ...

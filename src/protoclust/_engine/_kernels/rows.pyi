@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeAlias, TypedDict
 
 import numpy as np
@@ -21,14 +21,26 @@ class Survey(TypedDict):
     n_weighted: float
 
 class Team:
-    size: int
+    @property
+    def size(self) -> int: ...
     def __init__(self, size: int = 1, submit: Callable[..., object] | None = None) -> None: ...
+    def alone(self) -> Team: ...
+    def help(self, worker: int) -> None: ...
+
+class Job:
+    def finish(self) -> None: ...
+
+class Jobs(Job):
+    def __init__(self, jobs: Iterable[Job], team: Team) -> None: ...
 
 class Rows:
     n_rows: int
     n_features: int
     single: bool
     sparse: bool
+    metric: int
+    factor_array: Doubles | None
+    def use_metric(self, metric: int, team: Team) -> Self: ...
 
 class DenseRows(Rows):
     def __init__(self, values: Reals, weights: Doubles | None = None) -> None: ...
@@ -43,6 +55,12 @@ class SparseRows(Rows):
         weights: Doubles | None = None,
     ) -> None: ...
 
+class Transposer(Job):
+    rows: Reals
+    def __init__(self, columns: DenseRows, team: Team) -> None: ...
+
+def is_canonical(columns: NDArray[np.int32], starts: NDArray[np.int32], n_columns: int) -> bool: ...
+
 class Surveyor:
     def __init__(self, rows: Rows, team: Team) -> None: ...
     def survey(self) -> Survey: ...
@@ -50,6 +68,12 @@ class Surveyor:
 class Centres:
     count: int
     n_features: int
-    def __init__(self, rows: Rows, count: int) -> None: ...
+    def __init__(
+        self,
+        rows: Rows,
+        count: int,
+        category_starts: NDArray[np.int64] | None = None,
+        hot: float = 1,
+    ) -> None: ...
     def load(self, array: Reals) -> Self: ...
     def to_array(self) -> Reals: ...

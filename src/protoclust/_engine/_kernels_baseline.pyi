@@ -1,0 +1,1 @@
+from ._kernels import *  # noqa: F403

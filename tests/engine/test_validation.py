@@ -1,0 +1,57 @@
+"""The short ways past scikit-learn's checks agree with the long ones."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from protoclust import KMeans
+from protoclust._engine import isa as engine
+from protoclust._engine.validation import check_matrix
+
+
+@given(n=st.integers(1, 700), d=st.integers(1, 40), dtype=st.sampled_from(["f4", "f8"]))
+def test_columns_become_rows(isa, n, d, dtype):
+    X = np.arange(n * d, dtype=dtype).reshape(n, d)
+    for columns in (np.asfortranarray(X), pd.DataFrame(X)):
+        rows = check_matrix(columns)
+        assert rows.flags.c_contiguous
+        assert_array_equal(rows, X, strict=True)
+
+
+@given(rows=st.lists(st.lists(st.integers(-1, 5), max_size=4), min_size=1, max_size=4))
+def test_canonical_indices(isa, rows):
+    columns = np.array([column for row in rows for column in row], np.int32)
+    starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+    expected = all(row == sorted(set(row) & set(range(5))) for row in rows)
+    assert engine.kernels.is_canonical(columns, starts, 5) == expected
+
+
+@pytest.mark.parametrize("starts", [[0, 9, 2], [0, -1, 2], [1, 1, 2], [0, 1, 3]])
+def test_broken_row_starts(starts):
+    X = sparse.csr_array(np.eye(2, 9))
+    X.indptr = np.array(starts, np.int32)
+    with pytest.raises(ValueError, match="malformed"):
+        check_matrix(X)
+
+
+def test_frames_of_mixed_types():
+    frame = pd.DataFrame({"a": [1, 2], "b": [True, False], "c": np.float32([0.5, 1])})
+    assert_array_equal(check_matrix(frame), [[1, 1, 0.5], [2, 0, 1]])
+    assert check_matrix(frame[["c"]]).dtype == np.float32
+    with pytest.raises(ValueError, match="NaN"):
+        KMeans(1).fit(frame.assign(a=pd.array([1, None], "Int64")))
+
+
+def test_names_are_recorded_compared_and_forgotten():
+    frame = pd.DataFrame(np.eye(2), columns=["a", "b"])
+    model = KMeans(2).fit(frame)
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    with pytest.warns(UserWarning, match="feature names"):
+        model.predict(np.eye(2))
+    with pytest.raises(TypeError, match="string"):
+        model.fit(frame.set_axis(["a", 0], axis=1))
+    assert not hasattr(model.fit(np.eye(2)), "feature_names_in_")

@@ -10,6 +10,7 @@ cdef double PARKING_DISTANCE = 3.5  # in magnitudes; rows are at most 2 apart in
 cdef double SHAKE_STEP = 0.6  # the most that a shake moves a centre, as a share of the way to a row
 cdef double JITTER = 0.03, MOST_JITTER = 4  # a random factor's exponent: by failure, and in all
 cdef double TOLERATED = 0.003  # of the inertia: a breath that loses more is taken back
+cdef double NOISE = 1e-7  # of the inertia: a smaller gain may be only rounding
 cdef double LEAST_GAIN = 1e-4  # of the inertia, for a breath to count as a success
 
 
@@ -71,7 +72,7 @@ cdef class Breather(Job):
             else:
                 failures += 1
                 depth = depth - ceil_div(depth, 4) or self.effort.depth
-            if inertia < self.best_inertia:
+            if inertia < self.best_inertia * (1 - NOISE):
                 self.remember(inertia)
             elif inertia > self.best_inertia * (1 + TOLERATED):
                 self.recall()
@@ -187,7 +188,9 @@ cdef class Breather(Job):
                 cost = self.centres.cost_between(centre, other) * masses[other]
                 if cost < best.key * (mass + masses[other]) and masses[other] and other != centre:
                     best = Ranked(cost / (mass + masses[other]), other)
-            self.partners[centre] = Ranked(best.key * mass, best.index)
+            # Of a pair, the lighter goes first, whatever the rounding.
+            cost = best.key * mass * (1.001 if mass > masses[best.index] else 1)
+            self.partners[centre] = Ranked(cost, best.index)
 
     cdef void remember(self, double inertia) noexcept nogil:
         cdef Py_ssize_t count = self.centres.count

@@ -30,7 +30,7 @@ from protoclust.kmeans import refinement, starts
 from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, check_enough_rows
 from protoclust.kmeans.local import LocalProblem, pass_work
 from protoclust.kmeans.problem import Indices, Settings
-from protoclust.kmeans.solver import SMALL_WORK
+from protoclust.kmeans.solver import SMALL_WORK, make_plan
 from protoclust.kmeans.trainer import Trainer
 
 
@@ -184,19 +184,13 @@ class MiniBatchKMeans(CentreModel):
         return problem if size >= problem.n_rows else problem.subset(draw(size), None)
 
     def _start(self, sample: LocalProblem, seed: int) -> FloatArray:
-        init, k = self.init, self.n_clusters
+        init, n_init, _ = make_plan(self.init, self.n_init, refine=False, n_random=3)
+        k, state = self.n_clusters, check_random_state(seed) if callable(init) else None
         if not isinstance(init, str) and not callable(init):
             return starts.given(sample, init)
         check_enough_rows(sample.n_rows, k)
-        if callable(init):
-            state = check_random_state(seed)
-        else:
-            check_choice("init", init, starts.NAMES)
-        n_init = self.n_init
-        if n_init == "auto":
-            n_init = 3 if callable(init) or init == "random" else 1
         tried = []
-        for number in range(check_integer("n_init", n_init, 1)):
+        for number in range(n_init):
             if callable(init):
                 tried.append(starts.given(sample, init(sample.X, k, random_state=state)))
             elif init == "random":
@@ -228,7 +222,7 @@ def _seed(sample: LocalProblem, seed: int) -> Steps[FloatArray]:
 def _make_draw(problem: LocalProblem, seed: int) -> Callable[[int], Indices]:
     """A function that draws row numbers by weight, with replacement."""
     rng, total = np.random.default_rng(seed), problem.survey["total_weight"]
-    if problem.weights is None:
+    if problem.weights is None or starts.weighs_all_alike(problem):
         return lambda size: rng.integers(problem.n_rows, size=size)
     reached = np.cumsum(problem.weights / total)
     return lambda size: reached.searchsorted(np.sort(rng.random(size)) * reached[-1], side="right")

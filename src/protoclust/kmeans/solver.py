@@ -28,14 +28,15 @@ class Plan(NamedTuple):
     refine: bool | str
 
 
-def make_plan(init: Any, n_init: int | str, refine: bool | str) -> Plan:
+def make_plan(init: Any, n_init: int | str, refine: bool | str, n_random: int = 10) -> Plan:
+    """`n_random` is the number of restarts that "auto" means for a random or callable start."""
     refine = check_choice("refine", refine, ("auto", True, False))
     if isinstance(init, str):
         check_choice("init", init, starts.NAMES)
     elif refine == "auto":
         refine = False
     if isinstance(n_init, str) and n_init == "auto":
-        n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
+        n_init = n_random if callable(init) or (isinstance(init, str) and init == "random") else 1
     n_init = check_integer("n_init", n_init, 1)
     if n_init > 1 and not (callable(init) or isinstance(init, str)):
         message = f"Explicit initial center position passed: one run, not n_init={n_init}."

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from protoclust._engine import isa
 from protoclust._engine.labels import check_labels, encode_labels, sort_codes
@@ -19,6 +20,7 @@ from protoclust._engine.progress import progress
 from protoclust._engine.rows import as_rows
 from protoclust._engine.threads import make_team
 from protoclust._engine.validation import check_matrix
+from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import METRICS, Metric, check_metric
 from protoclust.distances.pairing import Pairing
 from protoclust.metrics.centroids import Centroids
@@ -132,7 +134,10 @@ class Clustering:
 def check_rows(X: Any, labels: Any, metric: Any) -> tuple[Any, Any]:
     """Return X as a matrix, and one label for each of its rows."""
     is_precomputed = isinstance(metric, str) and metric == "precomputed"
-    X, labels = check_matrix(X, accept_sparse=not is_precomputed), check_labels(labels, "labels")
+    if is_precomputed and sparse.issparse(X):
+        check_room("The distances", 8 * X.shape[0] * X.shape[1], "Pass the rows themselves.")
+        X = X.toarray()
+    X, labels = check_matrix(X), check_labels(labels, "labels")
     if len(labels) != X.shape[0]:
         raise ValueError(f"labels has {len(labels)} entries, but X has {X.shape[0]} rows.")
     if is_precomputed and X.shape[0] != X.shape[1]:

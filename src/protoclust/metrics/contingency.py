@@ -45,6 +45,8 @@ class Contingency:
         n_jobs: int | None,
         names: tuple[str, str] = ("labels_true", "labels_pred"),
     ) -> None:
+        if _is_empty(labels_true) and _is_empty(labels_pred):
+            labels_true = labels_pred = [0]  # As in scikit-learn: no pairs, and so a perfect match.
         true, pred = check_labels(labels_true, names[0]), check_labels(labels_pred, names[1])
         if len(true) != len(pred):
             raise ValueError(
@@ -155,6 +157,10 @@ class Contingency:
             float((sizes * np.log1p((self.n_rows - sizes) / sizes)).sum()) / self.n_rows
             for sizes in (self.class_sizes, self.cluster_sizes)
         ]
+
+
+def _is_empty(labels: Any) -> bool:
+    return bool(labels.shape == (0,) if hasattr(labels, "shape") else labels in ([], ()))
 
 
 def _as_integers(labels: Any, name: str, n_jobs: int | None) -> NDArray[Any]:

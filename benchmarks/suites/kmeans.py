@@ -131,12 +131,17 @@ def fit_case(name: str, data: Any, k: int, contestants: Any, target: float, isa:
         target,
         quality=inertia,
         shrink=shrink,
-        environments={"faiss": blas_environment(), OURS: {"PROTOCLUST_ISA": isa}},
+        environments={
+            "faiss": blas_environment(),
+            OURS: {"PROTOCLUST_ISA": isa},
+            "one thread": {"OMP_NUM_THREADS": "1"},
+        },
         memory_limit=promised_bytes,
     )
 
 
 ALL = each(iterator, MODULES) | {"faiss": faiss, "SuperKMeans": superkmeans}
+THREADS = {OURS: ALL[OURS], "one thread": ALL[OURS]}
 PAIR = [OURS, "scikit-learn"]
 PATCHES = partial(load, *WORKLOADS["patches"])
 
@@ -147,6 +152,7 @@ CASES = [
         fit_case(f"default/{name}", *shape, each(fitter, MODULES), 3)
         for name, shape in WORKLOADS.items()
     ),
+    *(fit_case(f"threads/{name}", *shape, THREADS, 1.8) for name, shape in WORKLOADS.items()),
     fit_case("sparse/lloyd", tf_idf, 100, each(iterator, PAIR), 3),
     fit_case("sparse/default", tf_idf, 100, each(fitter, PAIR), 3),
     Case("predict/all", PATCHES, each(predictor, PAIR, None), 2.5, calls=5),

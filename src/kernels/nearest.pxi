@@ -77,7 +77,7 @@ cdef class Search(Owner):
     cdef bint filtering
     cdef bint bounded  # whether bounds are kept from pass to pass
     cdef Desk* desks
-    cdef Blocks blocks
+    cdef Blocks blocks, centre_blocks
     cdef Py_ssize_t batch_rows
     cdef Outlook* outlooks  # by centre
 
@@ -155,20 +155,31 @@ cdef class Search(Owner):
         """Label the rows of the desk's batch, and renew their bounds."""
 
     @cython.final
-    cdef void note_moves(self) noexcept nogil:
+    cdef int note_moves(self) except -1 nogil:
         """Fill in the outlooks.
 
         Loosening every row's bounds by the shift of a centre that leapt would undo them. So it is
         bounded afresh, by its distance from each row's centre.
         """
-        cdef Py_ssize_t centre, other, count = self.centres.count
-        cdef float shift, step, length
+        cdef Py_ssize_t centre, count = self.centres.count, n_leaps = 0
+        cdef float shift, step
         for centre in range(count):
             shift = self.filter.shift_of(centre)
             step = 0 if self.centres.leapt[centre] else shift
             self.outlooks[centre] = Outlook(shift, step, FLT_MAX, 0)
-        for other in range(count):
-            for centre in range(count if self.centres.leapt[other] else 0):
+            n_leaps += self.centres.leapt[centre]
+        if n_leaps:
+            self.centre_blocks = share(self.team, count, 16 * n_leaps * (self.filter.stride + 16))
+            self.team.run(<Task> self.find_reaches, <void*> self, self.centre_blocks.count)
+        return 0
+
+    @cython.final
+    cdef void find_reaches(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t start = start_of(self.centre_blocks, task)
+        cdef Py_ssize_t centre, other, stop = stop_of(self.centre_blocks, task)
+        cdef float length
+        for other in range(self.centres.count):
+            for centre in range(start, stop if self.centres.leapt[other] else start):
                 if centre != other:
                     length = self.filter.length_between(centre, other)
                     reduce_to(&self.outlooks[centre].reach, length)
@@ -250,39 +261,3 @@ cdef class Search(Owner):
 
 cdef inline void reduce_to(float* bound, float value) noexcept nogil:
     bound[0] = value if value < bound[0] else bound[0]
-
-
-def label_few(cnp.ndarray rows not None, cnp.ndarray centres not None):
-    """The Euclidean definition, straight from two arrays: for too few rows to repay any set-up.
-
-    Return None if some distance is not finite.
-    """
-    cdef Py_ssize_t row, n_rows = cnp.PyArray_DIM(rows, 0), count = cnp.PyArray_DIM(centres, 0)
-    cdef Py_ssize_t width = cnp.PyArray_SIZE(rows) // max(n_rows, 1)
-    cdef cnp.ndarray wide = rows.astype(np.float64), labels = np.empty(n_rows, np.int32)
-    cdef const double* values = <double*> contents(wide, cnp.NPY_FLOAT64, n_rows * width)
-    cdef const void* stored = real_contents(centres, count * width)
-    cdef int32_t* label = <int32_t*> cnp.PyArray_DATA(labels)
-    for row in range(n_rows):
-        if is_single(centres):
-            label[row] = nearest_of(values + row * width, <const float*> stored, count, width)
-        else:
-            label[row] = nearest_of(values + row * width, <const double*> stored, count, width)
-        if label[row] < 0:
-            return None
-    return labels
-
-
-cdef int32_t nearest_of(
-    const double* row, const real* centres, Py_ssize_t count, Py_ssize_t width
-) noexcept nogil:
-    cdef Ranked best = Ranked(INFINITY, 0)
-    cdef Py_ssize_t centre
-    cdef double cost
-    for centre in range(count):
-        cost = exact_cost(EUCLIDEAN, row, 1, centres + centre * width, width)
-        if not cost < INFINITY:
-            return -1
-        if cost < best.key:
-            best = Ranked(cost, centre)
-    return best.index

@@ -11,6 +11,8 @@ from protoclust._engine import isa
 
 _LEAST_BUDGET = 128 * 2**20
 FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.
+# By metric: the bytes a row by which boxes, with what the metric keeps, exceed the free 32.
+_BOXES_SURCHARGE = (0, 1, 17)
 
 
 def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
@@ -23,14 +25,14 @@ def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
 def make_search(
     rows: isa.kernels.Rows, centres: isa.kernels.Centres, team: isa.kernels.Team, budget: float = 0
 ) -> isa.kernels.Search:
-    """A search that keeps at most `budget` bytes from pass to pass, beyond 26 a row."""
+    """A search that keeps at most `budget` bytes from pass to pass, beyond 32 a row."""
     kernels = isa.kernels
     n, d, k = rows.n_rows, rows.n_features, centres.count
     if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)
     coded = keeps_codes = False
     if not rows.sparse:
-        if budget and d <= 4 and k >= (4 if d <= 3 else 32):
+        if budget > n * _BOXES_SURCHARGE[rows.metric] and d <= 4 and k >= (4 if d <= 3 else 32):
             return kernels.Boxes(rows, centres, team)
         if k <= _most_centres_for_lanes(d, bounded=budget > 0):
             return kernels.Hamerly(rows, centres, team, budget > 0)

@@ -13,7 +13,7 @@ from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import Indices, Problem
 
 NAMES = ("k-means++", "kmeans++", "random")
-_SAMPLE_BYTES = 32 * 2**20
+_SAMPLE_BYTES, _SAMPLE_ROWS = 32 * 2**20, 2**17
 
 
 def summarize(problem: Problem, seed: int) -> Steps[LocalProblem]:
@@ -21,7 +21,7 @@ def summarize(problem: Problem, seed: int) -> Steps[LocalProblem]:
     k, n_rows = problem.settings.n_clusters, problem.n_rows
     affordable = _SAMPLE_BYTES * n_rows // max(problem.n_bytes, 1)
     cheap = min(n_rows // 12, 400_000 // (problem.n_features + 2))
-    size = max(min(max(128 * k, 4096, cheap), affordable), 8 * k)
+    size = max(min(max(128 * k, 4096, cheap), affordable, _SAMPLE_ROWS), 8 * k)
     if n_rows <= 2 * size:
         return problem.in_memory()
     pilot = draw_rows(problem, max(min(size // 4, 32 * k), 4 * k), seed)

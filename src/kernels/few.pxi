@@ -1,0 +1,33 @@
+# Nearest centres by the definition alone, for too few rows to repay any set-up.
+
+def label_few(cnp.ndarray rows not None, cnp.ndarray centres not None):
+    """The Euclidean definition, straight from two arrays. None if some distance is not finite."""
+    cdef Py_ssize_t row, n_rows = cnp.PyArray_DIM(rows, 0), count = cnp.PyArray_DIM(centres, 0)
+    cdef Py_ssize_t width = cnp.PyArray_SIZE(rows) // max(n_rows, 1)
+    cdef cnp.ndarray wide = rows.astype(np.float64), labels = np.empty(n_rows, np.int32)
+    cdef const double* values = <double*> contents(wide, cnp.NPY_FLOAT64, n_rows * width)
+    cdef const void* stored = real_contents(centres, count * width)
+    cdef int32_t* label = <int32_t*> cnp.PyArray_DATA(labels)
+    for row in range(n_rows):
+        if is_single(centres):
+            label[row] = nearest_of(values + row * width, <const float*> stored, count, width)
+        else:
+            label[row] = nearest_of(values + row * width, <const double*> stored, count, width)
+        if label[row] < 0:
+            return None
+    return labels
+
+
+cdef int32_t nearest_of(
+    const double* row, const real* centres, Py_ssize_t count, Py_ssize_t width
+) noexcept nogil:
+    cdef Ranked best = Ranked(INFINITY, 0)
+    cdef Py_ssize_t centre
+    cdef double cost
+    for centre in range(count):
+        cost = exact_cost(EUCLIDEAN, row, 1, centres + centre * width, width)
+        if not cost < INFINITY:
+            return -1
+        if cost < best.key:
+            best = Ranked(cost, centre)
+    return best.index

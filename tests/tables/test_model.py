@@ -93,6 +93,8 @@ def test_new_rows_are_checked():
     assert not assign(model, frame(seed=5)).has_drifted
     assert assign(model, frame().assign(spend=frame()["spend"] * 100), notes).has_drifted
     assert "much farther" in notes[-1]
+    with pytest.raises(ValueError, match="row 61 holds the totals"):
+        model.predict(pd.concat([frame(), frame()[["age", "spend"]].agg(["sum"])]))
     with pytest.raises(ValueError, match="the model needs 'spend', but the columns are 'id'"):
         model.predict(frame().drop(columns="spend"))
 

@@ -22,7 +22,7 @@ def connect(folder: Path, n_threads: int) -> Any:
             "enable_external_file_cache": False,
             "memory_limit": f"{max(memory_bytes() // 2, 2**28)}B",
             "python_enable_replacements": False,
-            "temp_directory": str(folder / "spill"),
+            "temp_directory": str(folder),
             "threads": n_threads,
         }
     )

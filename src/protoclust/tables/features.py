@@ -41,11 +41,11 @@ def load_features(
             useless[name] = IDENTIFIER
     left_out |= useless
     matrix = matrix.without(list(useless))
-    _refuse_totals(table, matrix)
+    refuse_totals(table, matrix)
     return matrix
 
 
-def _refuse_totals(table: Table, matrix: Matrix) -> None:
+def refuse_totals(table: Table, matrix: Matrix) -> None:
     """A spreadsheet's row of sums would get a cluster to itself, and ruin the scaling."""
     last, summary = matrix.X[-1], matrix.summary
     is_told = matrix.encoding.is_number & (np.abs(last) > 0)

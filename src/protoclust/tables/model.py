@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from protoclust.tables import cells
 from protoclust.tables.columns import Features, read_classes
+from protoclust.tables.features import refuse_totals
 from protoclust.tables.layout import Dialect
 from protoclust.tables.matrix import Doubles, Encoding, Matrix, Scaling, load_matrix, rescale
 from protoclust.tables.methods import Method
@@ -187,7 +188,10 @@ class TableModel:
             )
         if len(columns.resolve(self.features)) < len(self.features):
             raise ValueError("two of the model's columns match the same one here.")
-        return load_matrix(table, self.get_method().encoding)
+        matrix = load_matrix(table, self.get_method().encoding)
+        if isinstance(table, Table):
+            refuse_totals(table, matrix)
+        return matrix
 
     def get_method(self) -> Method:
         encoding = Encoding(self.features, one_hot=self.method != "kprototypes")

@@ -57,7 +57,7 @@ def open_table(
     name = "The table" if not is_path else "standard input" if source == "-" else os.fspath(source)
     with (
         _scratch() as folder,
-        connect(folder, n_threads) as database,
+        connect(folder / "spill", n_threads) as database,
     ):
         workspace = Workspace(folder, database, n_threads, note)
         try:
@@ -165,7 +165,9 @@ def _open_text(workspace: Workspace, text: TextFile, verbatim: Collection[str]) 
     kept = {place for name in verbatim for place in columns.matches(name)}
     is_number = [flag and place not in kept for place, flag in enumerate(layout.is_numeric)]
     staged = workspace.folder / "rows.parquet"
-    text.store(workspace.database, is_number, staged, note)
+    # Only closing a database gives back the memory that the parsing took.
+    with connect(workspace.folder / "parsing", workspace.n_threads) as database:
+        text.store(database, is_number, staged, note)
     return Table(workspace, staged, columns, layout.decimal, text)
 
 

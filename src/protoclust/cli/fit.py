@@ -45,10 +45,11 @@ def run(
                 from protoclust.cli.figures import draw_fit
 
                 draw_fit(fit, drafts[plot_path])
+            report = _report(fit)
+            fit.groups.clear()  # The writing needs the matrix's memory, and not the matrix.
             if output:
                 how = {"before": before, "after": after, "classes": fit.model.classes}
                 files.write_rows(table, fit.assignment, output, drafts, raw_text=raw_text, **how)
-    report = _report(fit)
     if as_json:
         print_json(report)
     else:

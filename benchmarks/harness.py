@@ -107,6 +107,7 @@ def _play(pipe: Connection, module: str, case_name: str, name: str) -> None:
         for _ in range(case.calls):
             result = call(turn)
         seconds, peak = (time.perf_counter() - start) / case.calls, status_bytes("VmHWM") - before
+        peak = getattr(result, "peak_bytes", peak)  # of a process that the call ran
         pipe.send((seconds, peak, case.quality(data, result) if case.quality else None))
         del result
 

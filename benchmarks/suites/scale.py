@@ -1,11 +1,11 @@
 """Many small fits, rows beyond memory, Dask, and building a vector index. Quality is inertia."""
 
-import atexit
 import resource
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,10 @@ def many_rows(n_rows: int) -> np.ndarray:
 def client() -> Any:
     from distributed import Client
 
-    return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    workers = Client(n_workers=2, silence_logs=50, **options)
+    Finalize(None, workers.shutdown, exitpriority=1)  # before this process reaps its children
+    return workers
 
 
 def on_workers(module: str, job: Job) -> Fit:
@@ -68,7 +71,7 @@ def in_memory(job: Job) -> Fit:
 def sorted_map(n_rows: int) -> np.ndarray:
     """A read-only memory map of 96 float32 columns, sorted by cluster."""
     folder = tempfile.TemporaryDirectory()
-    atexit.register(folder.cleanup)
+    Finalize(None, folder.cleanup, exitpriority=1)
     path, rng = Path(folder.name, "rows"), np.random.default_rng(0)
     noise = rng.standard_normal((n_rows // 64, 96), np.float32)
     with path.open("wb") as file:

@@ -26,6 +26,7 @@ cdef struct Entry:
     int32_t member, panel
     int32_t previous  # the member's entry before this one, or -1
     uint32_t finalists  # a bit for each slot of the panel
+    float lower  # on the distance to any of them
 
 
 @cython.final
@@ -49,12 +50,14 @@ cdef class Tourney(Owner):
     cdef Entry* entries
     cdef float* entry_scores
     cdef Py_ssize_t n_entries
+    cdef int32_t* live  # the entries that later scores have not overtaken
+    cdef int32_t in_order[FLOAT_LANES]
 
     def __init__(self, Filter filter not None, Coder coder):
         self.filter, self.coder = filter, coder
 
     cdef int prepare(self, Desk* desk, Bounds bounds, Py_ssize_t size) except -1 nogil:
-        cdef Py_ssize_t most_entries = size * self.filter.n_panels + FLOAT_LANES
+        cdef Py_ssize_t lane, most_entries = size * self.filter.n_panels + FLOAT_LANES
         self.desk, self.bounds, self.coarse = desk, bounds, self.coder is not None
         self.standings = <float*> self.take(4 * size, sizeof(float))
         self.lowers = <float**> self.take(size, sizeof(float*))
@@ -63,6 +66,9 @@ cdef class Tourney(Owner):
         self.slots = <int32_t*> self.take(self.filter.centres.count, sizeof(int32_t))
         self.floors = <float*> self.take(self.filter.centres.count, sizeof(float))
         self.entries = <Entry*> self.take(most_entries, sizeof(Entry))
+        self.live = <int32_t*> self.take(most_entries, sizeof(int32_t))
+        for lane in range(FLOAT_LANES):
+            self.in_order[lane] = lane
         self.entry_scores = <float*> self.take(most_entries, PANEL * sizeof(float))
         if self.coarse:
             self.coder.make_room(&self.coded, size)
@@ -120,7 +126,8 @@ cdef class Tourney(Owner):
         cdef Py_ssize_t lane, member, at
         gather_columns(&standings[0], <const float*> self.standings, members, 4, 4)
         cdef Floats slack = standings[1] + splat(self.slack_of(panel))
-        cdef Floats floor = least_scores(scores) + base_of(self.filter.margin, standings[0])
+        cdef Floats floor = least_scores(scores, self.in_order)
+        floor = floor + base_of(self.filter.margin, standings[0])
         cdef Floats lower = self.filter.lengths_below(floor) - slack
         cdef Floats ceiling = ceiling_of(self.filter.margin, floor, standings[0])
         cdef Floats upper = self.filter.lengths_above(ceiling)
@@ -138,34 +145,49 @@ cdef class Tourney(Owner):
                 for lane in range(count):
                     reduce_to(self.lowers[members[lane]] + at, lowers[lane])
         store(&uppers[0], upper)
+        store(&lowers[0], splat(<float> 0) if self.bounds.by_centre else lower)
         while waiting:
             lane, waiting = lowest_bit(waiting), waiting & (waiting - 1)
             member, at = members[lane], self.n_entries
             self.standings[4 * member + 2] = uppers[lane]
-            self.entries[at] = Entry(member, panel, self.last_entries[member], 0)
+            self.entries[at] = Entry(member, panel, self.last_entries[member], 0, lowers[lane])
             memcpy(self.entry_scores + at * PANEL, scores + lane * PANEL, PANEL * sizeof(float))
             self.last_entries[member], self.n_entries = at, at + 1
 
     cdef void name_finalists(self) noexcept nogil:
-        cdef Py_ssize_t chunk, first, lane, count
+        cdef Py_ssize_t chunk, lane, count, n_live = self.drop_overtaken()
         cdef float bases[FLOAT_LANES]
         cdef float slacks[FLOAT_LANES]
         cdef float lowers[FLOAT_LANES]
+        cdef const int32_t* live
         cdef const Entry* entry
-        for chunk in range(ceil_div(self.n_entries, FLOAT_LANES)):
-            first = chunk * FLOAT_LANES
-            count = min(FLOAT_LANES, self.n_entries - first)
-            memset(bases, 0, sizeof(bases))
-            memset(slacks, 0, sizeof(slacks))
+        cdef Floats floors
+        memset(bases, 0, sizeof(bases))
+        memset(slacks, 0, sizeof(slacks))
+        for chunk in range(ceil_div(n_live, FLOAT_LANES)):
+            live = self.live + chunk * FLOAT_LANES
+            count = min(FLOAT_LANES, n_live - chunk * FLOAT_LANES)
             for lane in range(count):
-                self.sift(first + lane, bases + lane, slacks + lane)
+                self.sift(live[lane], bases + lane, slacks + lane)
             if self.bounds.lowers and not self.bounds.by_centre:
-                store(&lowers[0], self.filter.lengths_below(
-                    least_scores(self.entry_scores + first * PANEL) + load(&bases[0])
-                ) - load(&slacks[0]))
+                floors = least_scores(self.entry_scores, live) + load(&bases[0])
+                store(&lowers[0], self.filter.lengths_below(floors) - load(&slacks[0]))
                 for lane in range(count):
-                    entry = self.entries + first + lane
+                    entry = self.entries + live[lane]
                     self.rule_out(entry.member, entry.panel * PANEL, lowers[lane])
+
+    cdef Py_ssize_t drop_overtaken(self) noexcept nogil:
+        """List the entries that are still within their rows' bounds, and count them."""
+        cdef Py_ssize_t index, count = 0
+        cdef const Entry* entry
+        cdef bint is_out
+        for index in range(self.n_entries):
+            entry = self.entries + index
+            is_out = entry.lower > self.upper(entry.member)
+            self.rule_out(entry.member, entry.panel * PANEL, entry.lower if is_out else INFINITY)
+            self.live[count] = index
+            count += not is_out
+        return count
 
     cdef inline void sift(self, Py_ssize_t index, float* base, float* slack) noexcept nogil:
         """Mark an entry's finalists, and strike out their scores."""
@@ -278,13 +300,14 @@ cdef inline float first_lane(Floats values) noexcept nogil:
     return lanes[0]
 
 
-cdef inline Floats least_scores(const float* scores) noexcept nogil:
-    """The least of each of FLOAT_LANES rows' scores against a panel."""
+cdef inline Floats least_scores(const float* scores, const int32_t* rows) noexcept nogil:
+    """The least of each of FLOAT_LANES listed rows' scores against a panel."""
     cdef Floats square[FLOAT_LANES]
+    cdef const float* row
     cdef Py_ssize_t lane
     for lane in range(FLOAT_LANES):
-        square[lane] = minimum(load(scores), load(scores + FLOAT_LANES))
-        scores += PANEL
+        row = scores + rows[lane] * PANEL
+        square[lane] = minimum(load(row), load(row + FLOAT_LANES))
     return row_minima(&square[0])
 
 

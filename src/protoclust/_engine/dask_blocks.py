@@ -69,7 +69,9 @@ class DaskBlocks(Blocks):
 
     def _on_groups(self, function: Callable[[list[Block]], T]) -> list[T]:
         groups = [[self._blocks[index] for index in group] for group in self._groups]
-        return list(self._client.gather(self._client.map(function, groups, pure=False)))
+        # Letting go of the last pass's futures sooner sends a message that these would wait on.
+        self._futures = self._client.map(function, groups, pure=False)
+        return list(self._client.gather(self._futures))
 
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
         call = dask.delayed(_Call(task, arguments))

@@ -6,7 +6,7 @@
 # rests on exact costs, so the search is the same whatever the bounds.
 
 cdef double SPLIT_STEP = 0.1  # the share of the way from a centre to a row at which its twin starts
-cdef double PARKING_DISTANCE = 3.5  # in magnitudes; rows are at most 2 apart in each feature
+cdef double PARKING_DISTANCE = 3.5  # in magnitudes, of which rows and centres differ by at most 2
 cdef double SHAKE_STEP = 0.6  # the most that a shake moves a centre, as a share of the way to a row
 cdef double JITTER = 0.03, MOST_JITTER = 4  # a random factor's exponent: by failure, and in all
 cdef double TOLERATED = 0.003  # of the inertia: a breath that loses more is taken back
@@ -81,10 +81,11 @@ cdef class Breather(Job):
 
     cdef int prepare(self) except -1 nogil:
         cdef Py_ssize_t index, count = self.centres.count
+        cdef double magnitude = max(self.lloyd.survey.values.largest, self.centres.magnitude())
         self.parking = <double*> self.take(2 * self.centres.stride, sizeof(double))
         self.scratch = self.parking + self.centres.stride
         for index in range(self.centres.n_features):
-            self.parking[index] = PARKING_DISTANCE * self.lloyd.survey.values.largest
+            self.parking[index] = PARKING_DISTANCE * magnitude
         for index in range(self.n_clusters, count):
             self.park(index)
         self.best_idle = <char*> self.take(2, count)

@@ -60,7 +60,7 @@ cdef class LabelCoder:
             self.bits, self.may_fill = min(bits, enough), bits < enough
             table = np.zeros(1LL << self.bits, np.int32)
             self.table = <atomic[int32_t]*> cnp.PyArray_DATA(table)
-            self.room.store(1LL << self.bits - 2)
+            self.room.store((1LL << self.bits) // 4)
             with nogil:
                 self.team.run(<Task> self.insert_block, <void*> self, self.blocks.count)
             if self.room.load() > 0 or not self.may_fill:

@@ -97,7 +97,7 @@ cdef class Medians(Sums):
         cdef const int64_t* ends = self.places + (self.row_blocks.count - 1) * self.centres.count
         cdef Py_ssize_t start = ends[cluster - 1] if cluster else 0
         cdef Py_ssize_t feature, index, row, count, width = self.rows.n_features
-        cdef double unit = ldexp(self.weight_scale, 60 - ilogb(self.masses[cluster]))
+        cdef double unit = ldexp(1, min(60 - ilogb(self.masses[cluster]), 1023))
         cdef Weighted* items = self.items + start
         cdef int64_t total
         for feature in range(width):
@@ -105,7 +105,7 @@ cdef class Medians(Sums):
             for index in range(start, ends[cluster]):
                 row = self.members[index]
                 items[count].value = self.rows.value(row * width + feature)
-                items[count].weight = <int64_t> (self.rows.weight(row) * unit)
+                items[count].weight = <int64_t> (self.rows.weight(row) * self.weight_scale * unit)
                 total += items[count].weight
                 count += items[count].weight > 0
             middle[feature] = weighted_median(items, count, total)

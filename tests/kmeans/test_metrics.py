@@ -97,6 +97,14 @@ def test_k_medians_stop_alike_at_every_scale(scale):
     assert plain.n_iter_ == scaled.n_iter_
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("scale", [2.0**-1010, 2.0**900])
+def test_the_scale_of_the_weights_does_not_matter(metric, scale):
+    X, weights = np.random.default_rng(0).normal(size=(50, 3)), np.arange(1.0, 51)
+    plain, scaled = (fit(X, X[:4], weights * factor, metric=metric) for factor in (1, scale))
+    assert_array_equal(scaled.cluster_centers_, plain.cluster_centers_)
+
+
 def test_manhattan_refuses_sparse_rows():
     with pytest.raises(ValueError, match="dense"):
         KMeans(2, metric="manhattan").fit(sparse.eye(4).tocsr())

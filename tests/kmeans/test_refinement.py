@@ -52,6 +52,12 @@ def test_a_given_start_is_refined_only_on_request(container):
     assert refined.inertia_ < 1.001 * optimum < 0.9 * plain.inertia_
 
 
+def test_a_start_far_outside_the_rows_is_refined_like_any_other():
+    X = np.array([[0.0], [1], [10], [11], [20], [21]])
+    model = KMeans(3, init=[[-1e6], [-2e6], [-3e6]], refine=True, random_state=0)
+    assert model.fit(X.repeat(200, axis=0)).inertia_ == 300
+
+
 def test_restarts_side_by_side_equal_restarts_in_turn(many_threads, capsys):
     X = grid_of_blobs(500)[0]
     settings = {"n_init": 90, "init": "random", "random_state": 0}

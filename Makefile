@@ -22,8 +22,7 @@ lint: $(VENV)/installed
 	ruff format --check .
 	cython-lint src/*.pyx src/kernels/*.pxd src/kernels/*.pxi
 	mypy
-	python -m mypy.stubtest --ignore-missing-stub --allowlist .ci/stub-only.txt \
-		protoclust._engine._kernels_baseline protoclust._engine._cpu
+	python .ci/check_stubs.py
 
 # For some rows only: make bench ROWS="lloyd/pixels predict"
 bench: $(VENV)/peers

@@ -1,4 +1,4 @@
-from typing import TypedDict
+from typing import TypedDict, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,14 +23,21 @@ class Pairs:
         underflows: bool,
     ) -> None: ...
 
+@final
 class DensePairs(Pairs): ...
+
+@final
 class SparseDensePairs(Pairs): ...
+
+@final
 class SparsePairs(Pairs): ...
 
+@final
 class MatrixWriter:
     def __init__(self, pairs: Pairs) -> None: ...
     def write(self, matrix: Reals, transposed: bool) -> bool: ...
 
+@final
 class Matcher:
     def __init__(self, pairs: Pairs) -> None: ...
     def find_nearest(self) -> tuple[NDArray[np.int32], Doubles] | None: ...

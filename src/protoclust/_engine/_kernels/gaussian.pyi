@@ -1,13 +1,17 @@
+from typing import final
+
 import numpy as np
 from numpy.typing import NDArray
 
 from .rows import Doubles, Reals, Rows, Team
 
+@final
 class Densities:
     def __init__(
         self, rows: Rows, team: Team, means: Doubles, factors: Doubles, log_peaks: Doubles
     ) -> None: ...
 
+@final
 class Posteriors:
     def __init__(self, densities: Densities) -> None: ...
     def fill(
@@ -17,6 +21,7 @@ class Posteriors:
         probabilities: Reals | None = None,
     ) -> bool: ...
 
+@final
 class MomentSum:
     def __init__(
         self,

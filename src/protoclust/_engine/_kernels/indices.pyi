@@ -1,4 +1,4 @@
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,27 +9,32 @@ from .rows import Doubles, Report, Rows, Team
 Codes: TypeAlias = NDArray[np.int32]
 Counts: TypeAlias = NDArray[np.int64]
 
+@final
 class LabelCoder:
     def __init__(self, records: NDArray[np.uint8], team: Team) -> None: ...
     def encode(self) -> tuple[Codes, Codes]: ...
 
+@final
 class CrossCounter:
     def __init__(self, first: NDArray[Any], second: NDArray[Any], team: Team) -> None: ...
     @property
     def shape(self) -> tuple[int, int]: ...
     def count(self) -> Counts: ...
 
+@final
 class ChanceInformation:
     def tabulate(
         self, class_sizes: Counts, cluster_sizes: Counts, n_items: int, team: Team
     ) -> Doubles: ...
 
+@final
 class Matching:
     def __init__(
         self, starts: Counts, indices: Counts, counts: Counts, n_columns: int, team: Team
     ) -> None: ...
     def weight(self) -> int: ...
 
+@final
 class Spread:
     def __init__(
         self, rows: Rows, codes: Codes, anchors: Codes, n_blocks: int, team: Team
@@ -37,14 +42,17 @@ class Spread:
     def sum_offsets(self) -> Doubles: ...
     def sum_distances(self, centres: Doubles) -> Doubles: ...
 
+@final
 class Lineup:
     def __init__(self, order: Counts, clusters: Codes, ends: Counts) -> None: ...
 
+@final
 class Extremes:
     diameters: Doubles
     gaps: Doubles
     def __init__(self, lineup: Lineup, each: bool) -> None: ...
 
+@final
 class ExtremeSearch:
     @property
     def n_distances(self) -> int: ...
@@ -64,12 +72,14 @@ class ClusterMeans:
     own: Doubles
     nearest: Doubles
 
+@final
 class Sweep(ClusterMeans):
     def __init__(
         self, pairs: Pairs, lineup: Lineup, extremes: Extremes | None, within: bool
     ) -> None: ...
     def run(self, report: Report) -> bool: ...
 
+@final
 class MatrixSweep(ClusterMeans):
     def __init__(
         self, matrix: Rows, lineup: Lineup, extremes: Extremes | None, team: Team

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable
-from typing import Any, TypedDict
+from typing import Any, TypedDict, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,14 @@ class Search:
     def __init__(self, rows: Rows, centres: Centres, team: Team) -> None: ...
     def label(self) -> NDArray[np.int32] | None: ...
 
+@final
 class Boxes(Search): ...
 
+@final
 class Hamerly(Search):
     def __init__(self, rows: Rows, centres: Centres, team: Team, bounded: bool) -> None: ...
 
+@final
 class Elkan(Search):
     def __init__(
         self,
@@ -36,12 +39,14 @@ def label_few(rows: Reals, centres: Reals) -> NDArray[np.int32] | None: ...
 
 class Passes:
     centres: Centres
+    def __init__(self, rows: Rows, centres: Centres, team: Team) -> None: ...
 
 class Partition(Passes):
     search: Search
     def __init__(self, search: Search) -> None: ...
     def inertia(self, costs: Doubles | None = None) -> float: ...
 
+@final
 class Station(Partition):
     @property
     def n_workers(self) -> int: ...
@@ -53,6 +58,7 @@ class Station(Partition):
     def farthest(self, count: int) -> list[tuple[float, int, tuple[float, ...]]]: ...
     def books(self, stale: bytes, seed: int) -> list[bytes]: ...
 
+@final
 class Relay(Passes):
     def __init__(
         self, rows: Rows, centres: Centres, ask: Callable[..., Any], fetch: Callable[[int], Reals]
@@ -60,6 +66,7 @@ class Relay(Passes):
 
 def join_totals(answers: Iterable[bytes]) -> float: ...
 
+@final
 class Lloyd(Job):
     centres: Centres
     n_iter: int
@@ -76,11 +83,13 @@ class Effort(TypedDict):
     per_breath: int
     patience: int
 
+@final
 class Breather(Job):
     best: Centres
     n_iter: int
     def __init__(self, lloyd: Lloyd, effort: Effort, seed: int) -> None: ...
 
+@final
 class Seeder(Job):
     def __init__(
         self,
@@ -92,6 +101,7 @@ class Seeder(Job):
         report: Report = None,
     ) -> None: ...
 
+@final
 class Sampler:
     def __init__(
         self,

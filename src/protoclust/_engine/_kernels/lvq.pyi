@@ -1,12 +1,16 @@
+from typing import final
+
 import numpy as np
 from numpy.typing import NDArray
 
 from .rows import Doubles, Rows, Team
 
+@final
 class Codebook:
     def __init__(self, prototypes: Doubles, metric: str) -> None: ...
     def to_array(self) -> Doubles: ...
 
+@final
 class Kohonen:
     def __init__(
         self,
@@ -24,10 +28,12 @@ class Kohonen:
         self, order: NDArray[np.int64], seed: int | None, first_rate: float, last_rate: float
     ) -> None: ...
 
+@final
 class Projection:
     def __init__(self, origin: Doubles, components: Doubles) -> None: ...
     def apply(self, rows: Rows, team: Team) -> Doubles: ...
 
+@final
 class MarginSum:
     def __init__(
         self,

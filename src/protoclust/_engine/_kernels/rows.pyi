@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeAlias, TypedDict
+from typing import Any, Self, TypeAlias, TypedDict, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ class Survey(TypedDict):
     total_weight: float
     n_weighted: float
 
+@final
 class Team:
     @property
     def size(self) -> int: ...
@@ -30,6 +31,7 @@ class Team:
 class Job:
     def finish(self) -> None: ...
 
+@final
 class Jobs(Job):
     def __init__(self, jobs: Iterable[Job], team: Team) -> None: ...
 
@@ -42,9 +44,11 @@ class Rows:
     factor_array: Doubles | None
     def use_metric(self, metric: int, team: Team) -> Self: ...
 
+@final
 class DenseRows(Rows):
     def __init__(self, values: Reals, weights: Doubles | None = None) -> None: ...
 
+@final
 class SparseRows(Rows):
     def __init__(
         self,
@@ -55,16 +59,19 @@ class SparseRows(Rows):
         weights: Doubles | None = None,
     ) -> None: ...
 
+@final
 class Transposer(Job):
     rows: Reals
     def __init__(self, columns: DenseRows, team: Team) -> None: ...
 
 def is_canonical(columns: NDArray[np.int32], starts: NDArray[np.int32], n_columns: int) -> bool: ...
 
+@final
 class Surveyor:
     def __init__(self, rows: Rows, team: Team) -> None: ...
     def survey(self) -> Survey: ...
 
+@final
 class Centres:
     count: int
     n_features: int

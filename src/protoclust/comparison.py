@@ -203,7 +203,7 @@ def _points(model: Any, X: Any) -> Any:
     if hasattr(model, "embed"):
         return model.embed(X)
     try:
-        return check_array(X, accept_sparse="csr")
+        return check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
     except (ValueError, TypeError):  # A pipeline may take text or gaps.
         return None
 

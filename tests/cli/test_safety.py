@@ -135,7 +135,12 @@ def test_help_imports_nothing_heavy():
 def test_module_runs_without_pandas_or_pyarrow_in_an_ascii_locale(tmp_path):
     rows = [HEADER, *([*row[:3], row[3] + "é"] for row in customers())]
     out = python(
-        "import runpy, sys; sys.modules.update(pandas=None, pyarrow=None);"
+        "import runpy, sys\n"
+        "class Absent:\n"
+        "    def find_spec(name, *_):\n"
+        "        if name in ('pandas', 'pyarrow'):\n"
+        "            raise ModuleNotFoundError(name=name)\n"
+        "sys.meta_path.insert(0, Absent)\n"
         "runpy.run_module('protoclust', run_name='__main__')",
         *["fit", "-", "--id", "id", "--keep", "plan", "-k", "3", "-o", "-"],
         input=write(tmp_path / "t.csv", rows).read_bytes(),

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import runpy
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,8 @@ def test_imports_run_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("protoclust"):
                 parts = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 assert all(height.get(part, 0) <= height[own] for part in parts), (source, parts)
+
+
+def test_the_photograph_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "photograph.py"))
+    assert capsys.readouterr().out.count("#") == 8

@@ -172,7 +172,7 @@ CASES = [
         for name, gibibytes in (("0.4GiB", 0.4), ("4GiB", 4))
     ),
     Case(
-        "index/768",
+        "vectors/768",
         partial(load, embeddings, 4096),
         INDEXERS,
         1,

@@ -13,8 +13,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from scipy import sparse
 from benchmarks.harness import OURS
 from benchmarks.suites.kmeans import MODULES, blas_environment
 from protoclust._engine import isa
+from protoclust.kmeans import local
 
 KINDS = ("clustered", "structureless", "duplicated", "sorted", "far")
 FORMS = ("C", "C", "C", "Fortran", "DataFrame", "sparse", "weighted")
@@ -69,18 +70,20 @@ def make_rows(shape: Shape, rng: np.random.Generator) -> tuple[Any, np.ndarray, 
     return convert.get(form, np.asarray)(X), start, rng.random(n) if form == "weighted" else None
 
 
-def seconds(call: Callable[[], Any]) -> float:
-    """The best of the runs that fit in a tenth of a second."""
-    time.sleep(0.02)
-    times: list[float] = []
-    while sum(times) < 0.1 and len(times) < 12:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def best_times(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """The least time of each call over two turns, of as many runs as fit a twentieth of a second."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for name, call in 2 * list(calls.items()):
+        time.sleep(0.03)  # The last contestant's threads may still be spinning.
+        stop = time.perf_counter() + 0.05
+        while (start := time.perf_counter()) < stop:
+            call()
+            times[name].append(time.perf_counter() - start)
+    return {name: min(taken) for name, taken in times.items()}
 
 
-def faiss_fit(X: np.ndarray, start: np.ndarray, weights: Any, n_iter: int) -> None:
+def faiss_fit(X: Any, start: np.ndarray, weights: Any, n_iter: int) -> None:
+    X = np.ascontiguousarray(X)
     limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
     model = import_module("faiss").Kmeans(X.shape[1], len(start), niter=n_iter, **limits)
     model.train(X, weights=weights, init_centroids=start)
@@ -88,40 +91,49 @@ def faiss_fit(X: np.ndarray, start: np.ndarray, weights: Any, n_iter: int) -> No
 
 
 def strategies(shape: Shape) -> Iterator[tuple[str, Callable[..., Any]]]:
-    kernels = isa.kernels
-    if shape.form != "sparse":
-        if shape.d <= 8:
-            yield "boxes", lambda *parts: kernels.Boxes(*parts[:3])
-        if shape.d <= 300:
-            yield "hamerly", lambda *parts: kernels.Hamerly(*parts[:3], True)
-        if shape.d >= kernels.LEAST_CODED_FEATURES:
-            yield "codes", lambda *parts: kernels.Elkan(*parts[:3], 1, True, True)
+    kernels, is_dense = isa.kernels, shape.form != "sparse"
+    if shape.d <= 8:
+        yield "boxes", lambda *parts: kernels.Boxes(*parts[:3])
+    if shape.d <= (300 if is_dense else kernels.NARROW_FEATURES) and shape.k <= 2000:
+        yield "hamerly", lambda *parts: kernels.Hamerly(*parts[:3], True)
+    if shape.d >= 8 and shape.k <= (32 if is_dense else 256):
+        yield "wide", lambda *parts: kernels.WideHamerly(*parts[:3], True)
+    if is_dense and shape.d >= kernels.LEAST_CODED_FEATURES:
+        yield "codes", lambda *parts: kernels.Elkan(*parts[:3], 1, True, True)
     yield "elkan", lambda *parts: kernels.Elkan(*parts[:3], 1)
 
 
+def fit_with(search: Callable[..., Any], fit: Callable[[], Any]) -> None:
+    chosen, local.make_search = local.make_search, search
+    fit()
+    local.make_search = chosen
+
+
+def can_call(model: Any, call: str, X: Any) -> bool:
+    """intelex cannot predict from a fit that it has handed on to scikit-learn."""
+    with contextlib.suppress(AttributeError):
+        return getattr(model, call)(X[:10]) is not None
+    return False
+
+
 def measure(shape: Shape, rng: np.random.Generator, peers: list[str]) -> dict[str, float]:
-    """The fastest peer's time over ours for each call, and our time over our best strategy's."""
+    """The fastest peer's time over ours for each call, and our best strategy's time over ours."""
     X, start, weights = make_rows(shape, rng)
     settings = {"init": start, "n_init": 1, "max_iter": ITERATIONS, "tol": 0}
-    times: dict[str, dict[str, float]] = {"fit": {}, "predict": {}, "transform": {}}
     models = {
         name: import_module(MODULES[name]).KMeans(shape.k, **settings) for name in [OURS, *peers]
     }
-    for name, model in models.items():
-        times["fit"][name] = seconds(partial(model.fit, X, sample_weight=weights))
-        for call in ("predict", "transform")[: 1 + (8 * shape.n * shape.k < MOST_BYTES)]:
-            # intelex cannot predict from a fit that it has handed on to scikit-learn.
-            with contextlib.suppress(*[AttributeError] * (name == "intelex")):
-                times[call][name] = seconds(partial(getattr(model, call), X))
-    if peers and shape.dtype == "f4" and shape.form != "sparse" and shape.kind != "far":
-        with contextlib.suppress(ImportError):  # Only here is faiss close to exact.
-            times["fit"]["faiss"] = seconds(
-                partial(faiss_fit, np.asarray(X), start, weights, models[OURS].n_iter_)
-            )
-    own, others = times["fit"][OURS], {}
-    for name, search in strategies(shape):
-        with mock.patch("protoclust.kmeans.local.make_search", search):
-            others[name] = seconds(partial(models[OURS].fit, X, sample_weight=weights))
+    fits = {name: partial(model.fit, X, sample_weight=weights) for name, model in models.items()}
+    n_iter = fits[OURS]().n_iter_
+    suits_faiss = shape.dtype == "f4" and shape.form != "sparse" and shape.kind != "far"
+    if peers and suits_faiss and find_spec("faiss"):  # Only here is it close to exact.
+        fits["faiss"] = partial(faiss_fit, X, start, weights, n_iter)
+    forced = {name: partial(fit_with, search, fits[OURS]) for name, search in strategies(shape)}
+    times = {"fit": best_times(fits | forced)}
+    own, others = times["fit"][OURS], {name: times["fit"].pop(name) for name in forced}
+    for call in ("predict", "transform")[: 1 + (8 * shape.n * shape.k < MOST_BYTES)]:
+        able = [name for name in models if name == OURS or can_call(models[name], call, X)]
+        times[call] = best_times({name: partial(getattr(models[name], call), X) for name in able})
     ratios = {
         call: min(by_name[peer] for peer in by_name if peer != OURS) / by_name[OURS]
         for call, by_name in times.items()

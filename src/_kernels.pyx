@@ -40,7 +40,7 @@ include "kernels/layout.pxi"
 include "kernels/survey.pxi"
 include "kernels/centres.pxi"
 
-# Nearest centres: two filters, the sums that follow the labels, and three strategies
+# Nearest centres: two filters, the sums that follow the labels, and the strategies
 include "kernels/grouping.pxi"
 include "kernels/filter.pxi"
 include "kernels/codes.pxi"
@@ -51,6 +51,7 @@ include "kernels/few.pxi"
 include "kernels/lanes.pxi"
 include "kernels/boxes.pxi"
 include "kernels/hamerly.pxi"
+include "kernels/wide.pxi"
 include "kernels/tourney.pxi"
 include "kernels/elkan.pxi"
 

@@ -33,7 +33,7 @@ cdef class Boxes(LaneSearch):
     cdef Workbench* benches
     cdef Py_ssize_t padded  # centres, rounded up
 
-    def __init__(self, DenseRows rows, Centres centres, Team team):
+    def __init__(self, Rows rows, Centres centres, Team team):
         if rows.n_features > MOST_BOXED_FEATURES:
             raise ValueError(f"Boxes take at most {MOST_BOXED_FEATURES} features.")
         Search.__init__(self, rows, centres, team)
@@ -94,9 +94,7 @@ cdef class Boxes(LaneSearch):
         repeat_last(tree.offsets, tree.n_rows)
         for chunk in range(ceil_div(tree.n_rows, FLOAT_LANES)):
             row = chunk * FLOAT_LANES
-            (<DenseRows> self.rows).stage_lanes(
-                self.filter.frame, desk.batch.first, tree.offsets + row, panel
-            )
+            self.rows.stage_lanes(self.filter.frame, desk.batch.first, tree.offsets + row, panel)
             for feature in range(width):
                 store(bench.columns + feature * size + row, load(&panel[feature * PANEL]))
         order_in_space(tree.offsets, tree.n_rows, bench, size, width)
@@ -110,7 +108,7 @@ cdef class Boxes(LaneSearch):
             tree.shared_labels[child] = -1
             for half in range(2):
                 store(tree.labels + child * PANEL + half * FLOAT_LANES, splat(<float> -1))
-                (<DenseRows> self.rows).stage_lanes(
+                self.rows.stage_lanes(
                     self.filter.frame, desk.batch.first,
                     tree.offsets + child * PANEL + half * FLOAT_LANES,
                     tree.panels + child * width * PANEL + half * FLOAT_LANES,

@@ -9,7 +9,7 @@ cdef enum:
     CENTRE_OFFSET = (LARGEST_BYTE + 1) // 2  # Centres' bytes are unsigned, and rows' signed.
 
 # Below this many features, codes save less than they cost.
-LEAST_CODED_FEATURES = 8 if BYTE_SPEEDUP == 4 else 96 if BYTE_SPEEDUP else MOST_CODED_FEATURES + 1
+LEAST_CODED_FEATURES = {4: 12, 2: 96}.get(BYTE_SPEEDUP, MOST_CODED_FEATURES + 1)
 
 
 cdef struct Code:
@@ -23,7 +23,7 @@ cdef struct Coded:  # The codes of a batch's rows, by member
     char* room  # for digits that are not kept
 
 
-cdef inline bint can_encode(Rows rows) noexcept nogil:
+def can_encode(Rows rows not None):
     return not (rows.sparse or rows.metric == MANHATTAN or rows.n_features > MOST_CODED_FEATURES)
 
 

@@ -194,7 +194,6 @@ cdef class DenseRows(Rows):
     cdef Floats stage_lanes(
         self, Frame frame, Py_ssize_t first, const int32_t* offsets, float* panel
     ) noexcept nogil:
-        """Put FLOAT_LANES rows across half of a panel, and return their norms."""
         cdef Py_ssize_t width = self.n_features
         cdef const double* factors = self.factors + first if self.factors else NULL
         cdef const float* floats = <const float*> self.values + first * width

@@ -35,12 +35,6 @@ template <class T> PRIMITIVE Vec<double> load_few_wide(const T* source, std::ptr
     return load_first_wide(source, count);
 }
 
-template <int Width, class T> PRIMITIVE void exchange(Vec<T>& a, Vec<T>& b) {
-    Vec<T> even = interleave<Width, 0>(a, b);
-    b = interleave<Width, 1>(a, b);
-    a = even;
-}
-
 // Lane i of columns[j] is table[indices[i] * stride + j], or 0 from j = count on, for as many
 // columns as fit 16 bytes. Loads and shuffles do this far faster than gather instructions.
 template <class T>
@@ -84,16 +78,20 @@ PRIMITIVE int list_values(int32_t* target, unsigned bits, const int32_t* values)
 #endif
 }
 
-// Lane i is the least lane of square[i]. Overwrites `square`.
-template <class T, int Width = Vec<T>::size / 2> PRIMITIVE Vec<T> row_minima(Vec<T>* square) {
-#pragma GCC unroll 8
-    for (int i = 0; i < Width; i++) {
-        Vec<T> a = square[i], b = square[i + Width];
-        square[i] = minimum(interleave<Width, 0>(a, b), interleave<Width, 1>(a, b));
+// Lane i is the least, or the sum, of the lanes of square[i]. Overwrites `square`.
+#define ROW_REDUCTION(name, combined)                                                   \
+    template <class T, int Width = Vec<T>::size / 2> PRIMITIVE Vec<T> name(Vec<T>* square) { \
+        _Pragma("GCC unroll 8") for (int i = 0; i < Width; i++) {                       \
+            Vec<T> a = square[i], b = square[i + Width];                                \
+            exchange<Width>(a, b);                                                      \
+            square[i] = combined;                                                       \
+        }                                                                               \
+        if constexpr (Width > 1) return name<T, Width / 2>(square);                     \
+        else return square[0];                                                          \
     }
-    if constexpr (Width > 1) return row_minima<T, Width / 2>(square);
-    else return square[0];
-}
+ROW_REDUCTION(row_minima, minimum(a, b))
+ROW_REDUCTION(row_sums, a + b)
+#undef ROW_REDUCTION
 
 PRIMITIVE int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 

@@ -13,4 +13,5 @@ cdef extern from "kernels/gather.hpp" namespace "simd" nogil:
     Vec[double] load_few_wide(const double* source, Py_ssize_t count)
     int list_values(int32_t* target, unsigned bits, const int32_t* values)
     Vec[T] row_minima[T](Vec[T]* square)
+    Vec[T] row_sums[T](Vec[T]* square)
     int count_bits(uint64_t bits)

@@ -5,19 +5,18 @@ cdef enum:
     HAMERLY_BATCH_ROWS = 1024
 
 
-@cython.final
 cdef class Hamerly(LaneSearch):
-    cdef float* panels  # one for each worker
     cdef float* uppers
     cdef float* lowers
 
-    def __init__(self, DenseRows rows, Centres centres, Team team, bint bounded):
+    def __init__(self, Rows rows, Centres centres, Team team, bint bounded):
+        if not rows.stride and type(self) is Hamerly:
+            raise ValueError(f"Sparse rows may have at most {NARROW_FEATURES} features here.")
         Search.__init__(self, rows, centres, team)
         self.bounded = bounded
 
     cdef int prepare(self, double magnitude) except -1 nogil:
         self.prepare_lanes(magnitude, HAMERLY_BATCH_ROWS)
-        self.panels = <float*> self.take(self.team.size * PANEL * self.rows.stride, sizeof(float))
         if self.bounded:
             self.uppers = <float*> self.take(self.rows.n_rows, sizeof(float))
             self.lowers = <float*> self.take(self.rows.n_rows, sizeof(float))
@@ -46,26 +45,37 @@ cdef class Hamerly(LaneSearch):
         return below(upper, lower)
 
     cdef void search_batch(self, Desk* desk) noexcept nogil:
-        cdef float* panel = self.panels + desk.worker * PANEL * self.rows.stride
-        cdef const int32_t* offsets = desk.batch.offsets
-        cdef Py_ssize_t half, at, left = desk.batch.count
-        cdef Floats norms[2]
+        cdef Batch panel = desk.batch
+        cdef Py_ssize_t half, left = desk.batch.count
         cdef Verdict verdicts[2]
         cdef Upcoming upcoming
-        repeat_last(desk.batch.offsets, left)
+        # The processor fetches consecutive rows by itself.
+        cdef bint scattered = panel.offsets[left - 1] - panel.offsets[0] >= left
+        repeat_last(panel.offsets, left)
         desk.n_distances += left * self.centres.count
+        panel.count = PANEL
         while left > 0:
+            upcoming = Upcoming(panel.first, panel.offsets + PANEL, min(left - PANEL, PANEL))
+            upcoming.count *= scattered | (self.centres.count > 2 * TILE_ROWS)
+            self.hear(desk, &panel, upcoming, verdicts)
             for half in range(2):
-                at = half * FLOAT_LANES
-                norms[half] = (<DenseRows> self.rows).stage_lanes(
-                    self.filter.frame, desk.batch.first, offsets + at, panel + at
-                )
-            upcoming = Upcoming(desk.batch.first, offsets + PANEL, min(left - PANEL, PANEL))
-            self.judge(panel, norms, self.everyone, verdicts, upcoming)
-            for half in range(2):
-                self.decide(desk, verdicts + half, offsets, min(left, FLOAT_LANES))
-                offsets, left = offsets + FLOAT_LANES, left - FLOAT_LANES
+                self.decide(desk, verdicts + half, panel.offsets, min(left, FLOAT_LANES))
+                panel.offsets, left = panel.offsets + FLOAT_LANES, left - FLOAT_LANES
 
+    cdef void hear(
+        self, Desk* desk, Batch* panel, Upcoming upcoming, Verdict* verdicts
+    ) noexcept nogil:
+        """The verdicts on the two halves of a batch of PANEL rows."""
+        cdef Py_ssize_t half, at
+        cdef Floats norms[2]
+        for half in range(2):
+            at = half * FLOAT_LANES
+            norms[half] = self.rows.stage_lanes(
+                self.filter.frame, panel.first, panel.offsets + at, panel.points + at
+            )
+        self.judge(panel.points, norms, self.everyone, verdicts, upcoming)
+
+    @cython.final
     cdef inline void decide(
         self, Desk* desk, const Verdict* verdict, const int32_t* offsets, Py_ssize_t count
     ) noexcept nogil:

@@ -4,6 +4,13 @@ cdef struct Podium:  # For each lane's row: its two lowest scores, and the centr
     Floats first, second, centre
 
 
+cdef inline Podium empty_podium() noexcept nogil:
+    cdef Podium podium
+    podium.first = podium.second = splat(<float> INFINITY)
+    podium.centre = splat(<float> 0)
+    return podium
+
+
 cdef inline void enter(Podium* podium, Floats scores, float centre) noexcept nogil:
     podium.centre = where_below(scores, podium.first, splat(centre), podium.centre)
     podium.second = minimum(podium.second, maximum(podium.first, scores))
@@ -27,6 +34,14 @@ cdef struct Verdict:  # For each lane's row
     Floats floor  # on the cost of every centre but `centre`
 
 
+cdef inline Verdict verdict_of(Margin margin, Podium podium, Floats norms) noexcept nogil:
+    cdef Verdict verdict
+    cdef Floats bases = base_of(margin, norms)
+    verdict.centre, verdict.floor = podium.centre, podium.second + bases
+    verdict.ceiling = ceiling_of(margin, podium.first + bases, norms)
+    return verdict
+
+
 cdef class LaneSearch(Search):
     """Centres keep their order, so a slot is a centre."""
 
@@ -36,7 +51,7 @@ cdef class LaneSearch(Search):
     @cython.final
     cdef int prepare_lanes(self, double magnitude, Py_ssize_t batch_rows) except -1 nogil:
         cdef Py_ssize_t centre, count = self.centres.count
-        self.prepare_filter(magnitude, batch_rows, 1, True)
+        self.prepare_filter(magnitude, batch_rows, PANEL, True)
         self.numbers = <float*> self.take(count + 1, sizeof(float))
         self.everyone = Roster(<int32_t*> self.take(count + PANEL, sizeof(int32_t)), count)
         for centre in range(count):
@@ -57,24 +72,24 @@ cdef class LaneSearch(Search):
     ) noexcept nogil:
         """The verdicts on the two halves of a panel of rows, among the centres of a roster."""
         cdef Podium podiums[2]
-        cdef Floats bases
-        cdef Py_ssize_t half, done = 0, fetched = 0
-        podiums[0].first = podiums[0].second = splat(<float> INFINITY)
-        podiums[0].centre = splat(<float> 0)
-        podiums[1] = podiums[0]
+        cdef Py_ssize_t half, done = 0
+        podiums[0] = podiums[1] = empty_podium()
         while done < roster.count:
+            self.fetch(&upcoming, TILE_ROWS, roster.count - done)
             self.rank_tile(panel, roster.centres + done, roster.count - done, podiums)
             done += TILE_ROWS
-            while fetched < upcoming.count and fetched * roster.count < (done + TILE_ROWS) * PANEL:
-                self.rows.fetch(upcoming.first + upcoming.offsets[fetched])
-                fetched += 1
         for half in range(2):
-            bases = base_of(self.filter.margin, norms[half])
-            verdicts[half].centre = podiums[half].centre
-            verdicts[half].floor = podiums[half].second + bases
-            verdicts[half].ceiling = ceiling_of(
-                self.filter.margin, podiums[half].first + bases, norms[half]
-            )
+            verdicts[half] = verdict_of(self.filter.margin, podiums[half], norms[half])
+
+    @cython.final
+    cdef inline void fetch(self, Upcoming* upcoming, int part, int whole) noexcept nogil:
+        """Fetch some of the rows that are left."""
+        cdef Py_ssize_t index, count
+        if upcoming.count > 0:
+            count = min(upcoming.count, 1 + <int> upcoming.count * part // whole)
+            for index in range(count):
+                self.rows.fetch(upcoming.first + upcoming.offsets[index])
+            upcoming.offsets, upcoming.count = upcoming.offsets + count, upcoming.count - count
 
     cdef void rank_tile(
         self, const float* panel, const int32_t* centres, Py_ssize_t count, Podium* podiums

@@ -60,25 +60,90 @@ cdef class Transposer(Job):
             row += STRIP_ROWS
 
 
-def is_canonical(cnp.ndarray columns not None, cnp.ndarray starts not None, Py_ssize_t n_columns):
+@cython.final
+cdef class RowCopier(Job):
+    """Copies the listed rows into `target`."""
+
+    cdef DenseRows rows
+    cdef Team team
+    cdef tuple sources
+    cdef const int64_t* indices
+    cdef char* target
+    cdef Blocks blocks
+
+    def __init__(
+        self, DenseRows rows not None, cnp.ndarray indices not None, cnp.ndarray target,
+        Team team not None,
+    ):
+        cdef Py_ssize_t place, count = len(indices)
+        cdef int kind = cnp.NPY_FLOAT32 if rows.single else cnp.NPY_FLOAT64
+        self.rows, self.team, self.sources = rows, team, (indices, target)
+        self.indices = <int64_t*> contents(indices, cnp.NPY_INT64, count)
+        self.target = <char*> contents(target, kind, count * rows.n_features)
+        self.blocks = share(team, count, 32 * (rows.n_features + 32))
+        for place in range(count):
+            if not 0 <= self.indices[place] < rows.n_rows:
+                raise IndexError(f"There is no row {self.indices[place]}.")
+
+    cdef int run(self) except -1 nogil:
+        return self.team.run(<Task> self.copy_block, <void*> self, self.blocks.count)
+
+    cdef void copy_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t place, stop = stop_of(self.blocks, task)
+        cdef Py_ssize_t size = self.rows.n_features * (4 if self.rows.single else 8)
+        cdef const char* values = <const char*> self.rows.values
+        for place in range(start_of(self.blocks, task), stop):
+            self.rows.fetch(self.indices[min(place + 2 + 2048 // size, stop - 1)])
+            memcpy(self.target + place * size, values + self.indices[place] * size, size)
+
+
+@cython.final
+cdef class CsrCheck(Job):
     """Whether int32 CSR indices are well formed, in range, sorted and distinct."""
-    cdef Py_ssize_t row, entry, n_rows = len(starts) - 1, n_values = len(columns)
-    cdef const int32_t* column = <int32_t*> contents(columns, cnp.NPY_INT32, n_values)
-    cdef const int32_t* start = <int32_t*> contents(starts, cnp.NPY_INT32, n_rows + 1)
-    cdef uint32_t largest = 0
-    cdef int32_t n_descents = 0
-    if n_rows < 0 or start[0] != 0 or start[n_rows] != n_values:
-        return False
-    with nogil:  # Every step that does not ascend must be the start of a row.
-        largest = column[0] if n_values else 0
-        for entry in range(1, n_values):
-            largest = max(largest, <uint32_t> column[entry])
-            n_descents += column[entry] <= column[entry - 1]
-        for row in range(n_rows):
-            entry = start[row]
-            if not entry <= start[row + 1] <= n_values:
-                largest = <uint32_t> -1
-                break
-            if 0 < entry < start[row + 1]:
-                n_descents -= column[entry] <= column[entry - 1]
-    return n_descents == 0 and largest < n_columns
+
+    cdef Team team
+    cdef tuple sources
+    cdef const int32_t* columns
+    cdef const int32_t* starts
+    cdef Py_ssize_t n_values, n_columns
+    cdef Blocks blocks
+    cdef readonly bint passed
+
+    def __init__(
+        self, cnp.ndarray columns not None, cnp.ndarray starts not None, Py_ssize_t n_columns,
+        Team team not None,
+    ):
+        cdef Py_ssize_t n_rows = max(len(starts) - 1, 1)
+        self.team, self.sources = team, (columns, starts)
+        self.n_values, self.n_columns = len(columns), n_columns
+        self.columns = <int32_t*> contents(columns, cnp.NPY_INT32, self.n_values)
+        self.starts = <int32_t*> contents(starts, cnp.NPY_INT32, n_rows + 1)
+        self.passed = self.starts[0] == 0 and self.starts[n_rows] == self.n_values
+        self.blocks = share(team, n_rows, 8 * (self.n_values // n_rows + 8))
+
+    cdef int run(self) except -1 nogil:
+        return self.team.run(<Task> self.check_block, <void*> self, self.blocks.count)
+
+    cdef void check_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        if not self.is_canonical(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            self.passed = False
+
+    cdef bint is_canonical(self, Py_ssize_t first_row, Py_ssize_t stop_row) noexcept nogil:
+        """Every step that does not ascend must be the start of a row."""
+        cdef const int32_t* columns = self.columns
+        cdef const int32_t* starts = self.starts
+        cdef Py_ssize_t row, entry, first = starts[first_row], stop = starts[stop_row]
+        if not 0 <= first <= stop <= self.n_values:
+            return False
+        cdef uint32_t largest = columns[first] if first < stop else 0
+        cdef int32_t n_descents = 0
+        for entry in range(first + 1, stop):
+            largest = max(largest, <uint32_t> columns[entry])
+            n_descents += columns[entry] <= columns[entry - 1]
+        for row in range(first_row, stop_row):
+            entry = starts[row]
+            if not entry <= starts[row + 1] <= stop:
+                return False
+            if first < entry < starts[row + 1]:
+                n_descents -= columns[entry] <= columns[entry - 1]
+        return n_descents == 0 and largest < min(self.n_columns, 1LL << 31)

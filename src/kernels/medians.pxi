@@ -49,19 +49,18 @@ cdef inline Py_ssize_t move_to_front(
 cdef class Medians(Sums):
     """Keeps only the clusters' weights as rows move, and lists their members when it needs them."""
 
-    cdef const int32_t* labels
     cdef Blocks row_blocks
     cdef int64_t* places  # by block of rows and cluster: where its members go
     cdef int64_t* members
     cdef Weighted* items  # beside `members`
 
-    cdef int prepare(self, const Survey* survey, const int32_t* labels) except -1 nogil:
-        self.labels, self.weighs_only = labels, True
+    cdef int prepare(self, const Survey* survey) except -1 nogil:
+        self.weighs_only = True
         self.row_blocks = cut(self.rows.n_rows, ceil_div(self.rows.n_rows, self.team.size))
         self.places = <int64_t*> self.take(self.team.size * self.centres.count, sizeof(int64_t))
         self.members = <int64_t*> self.take(self.rows.n_rows, sizeof(int64_t))
         self.items = <Weighted*> self.take(self.rows.n_rows, sizeof(Weighted))
-        Sums.prepare(self, survey, labels)
+        Sums.prepare(self, survey)
         self.blocks = cut(self.centres.count, 1)
         return 0
 

@@ -222,7 +222,8 @@ cdef class Search(Owner):
                 in_doubt &= ~self.loosen(row)
             count += list_bits(batch.offsets + count, in_doubt, row - batch.first)
             row += FLOAT_LANES
-            if count >= self.batch_rows or (count and row >= stop):
+            # A worker's first batch is small, in case the strategy has to learn from it.
+            if count >= (self.batch_rows if desk.n_distances else PANEL) or (count and row >= stop):
                 batch.count, count = count, 0
                 self.search_batch(desk)
                 if self.team.should_stop(desk.worker):

@@ -112,7 +112,9 @@ cdef class Pairs(Owner):
         """The distance between a left and a right row, by the formula."""
         cdef Couple couple = slate.couple
         if self.left.sparse and self.right.sparse:
-            couple.count = self.merge(couple, <SparseRows> self.left, row, other)
+            couple.count = self.merge(
+                couple, <SparseRows> self.left, row, <SparseRows> self.right, other
+            )
         else:
             self.left.read(row, couple.left)
             self.right.read(other, couple.right)
@@ -131,19 +133,17 @@ cdef class Pairs(Owner):
 
     @cython.final
     cdef Py_ssize_t merge(
-        self, Couple couple, SparseRows rows, Py_ssize_t row, Py_ssize_t other
+        self, Couple couple, SparseRows left, Py_ssize_t row, SparseRows right, Py_ssize_t other
     ) noexcept nogil:
-        """List the columns that a row or a right row stores. `other` may be -1, for none."""
-        cdef Py_ssize_t a = rows.starts[row], a_stop = rows.starts[row + 1], b = 0, b_stop = 0
-        cdef Py_ssize_t a_column, b_column, count = 0, beyond = rows.n_features
-        if other >= 0:
-            b = (<SparseRows> self.right).starts[other]
-            b_stop = (<SparseRows> self.right).starts[other + 1]
+        """List the columns that either row stores."""
+        cdef Py_ssize_t a = left.starts[row], a_stop = left.starts[row + 1]
+        cdef Py_ssize_t b = right.starts[other], b_stop = right.starts[other + 1]
+        cdef Py_ssize_t a_column, b_column, count = 0, beyond = left.n_features
         while a < a_stop or b < b_stop:
-            a_column = rows.columns[a] if a < a_stop else beyond
-            b_column = (<SparseRows> self.right).columns[b] if b < b_stop else beyond
-            couple.left[count] = rows.value(a) if a_column <= b_column else 0
-            couple.right[count] = self.right.value(b) if b_column <= a_column else 0
+            a_column = left.columns[a] if a < a_stop else beyond
+            b_column = right.columns[b] if b < b_stop else beyond
+            couple.left[count] = left.value(a) if a_column <= b_column else 0
+            couple.right[count] = right.value(b) if b_column <= a_column else 0
             couple.factors[count] = self.factor(min(a_column, b_column))
             a += a_column <= b_column
             b += b_column <= a_column
@@ -175,12 +175,14 @@ cdef class Pairs(Owner):
 
     @cython.final
     cdef double size_of(self, Couple couple, Rows rows, Py_ssize_t row) noexcept nogil:
-        if rows.sparse:
-            couple.count = self.merge(couple, <SparseRows> rows, row, -1)
-        else:
-            rows.read(row, couple.left)
-            couple.count = self.read_factors(couple)
-            memset(couple.right, 0, couple.count * sizeof(double))
+        cdef Py_ssize_t index, column, start = rows.start(row), count = rows.start(row + 1) - start
+        if self.term == SQUARE_TERM and not self.factors:
+            return rows.sum_squares(start, count, 1)
+        for index in range(count):
+            column = (<SparseRows> rows).columns[start + index] if rows.sparse else index
+            couple.left[index], couple.right[index] = rows.value(start + index), 0
+            couple.factors[index] = self.factor(column)
+        couple.count = count
         return sum_of_terms(couple, self.formula.exponent)
 
     @cython.final

@@ -137,11 +137,11 @@ cdef class Partition(Passes):
 
     cdef int keep_sums(self) except -1:
         Passes.keep_sums(self)
-        self.search.sums = self.sums
+        self.search.sums, self.sums.labels = self.sums, self.search.labels
         return 0
 
     cdef int prepare(self, const Survey* survey) except -1 nogil:
-        self.sums.prepare(survey, self.search.labels)
+        self.sums.prepare(survey)
         return self.search.prepare(max(survey.values.largest, self.centres.magnitude()))
 
     cdef int assign(self) except -1 nogil:

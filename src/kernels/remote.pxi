@@ -111,7 +111,7 @@ cdef class Relay(Passes):
         self.shortlist.entries = <Ranked*> self.take(centres.count, sizeof(Ranked))
 
     cdef int prepare(self, const Survey* survey) except -1 nogil:
-        return self.sums.prepare(survey, NULL)
+        return self.sums.prepare(survey)
 
     cdef int assign(self) except -1 nogil:
         with gil:

@@ -14,9 +14,26 @@ cdef struct Batch:  # Some rows, made ready for the tile
     float* norms  # their costs from the origin
 
 
+cdef enum:
+    MOST_IN_ORDER = 4 * PANEL
+
+cdef int32_t IN_ORDER[MOST_IN_ORDER]  # the offsets, or the members, of consecutive rows
+IN_ORDER[:] = list(range(MOST_IN_ORDER))
+
+
 cdef struct Point:  # A centre, as the exact cost reads it
     const double* values  # padded with zeros to whole vectors
     const double* norm  # squared, as high and low part; kept for sparse rows only
+
+
+cdef inline double scaled_norm(const real* values, Py_ssize_t count, double scale) noexcept nogil:
+    cdef Doubles scaled, squares = splat(0.0)
+    cdef Py_ssize_t chunk, at
+    for chunk in range(ceil_div(count, DOUBLE_LANES)):
+        at = chunk * DOUBLE_LANES
+        scaled = load_first_wide(values + at, min(DOUBLE_LANES, count - at)) * splat(scale)
+        squares = multiply_add(scaled, scaled, squares)
+    return lane_sum(squares)
 
 
 cdef class Rows(Owner):
@@ -79,6 +96,14 @@ cdef class Rows(Owner):
         return self.factors[row] if self.factors else 1.0
 
     @cython.final
+    cdef inline double sum_squares(
+        self, Py_ssize_t start, Py_ssize_t count, double scale
+    ) noexcept nogil:
+        if self.single:
+            return scaled_norm(<const float*> self.values + start, count, scale)
+        return scaled_norm(<const double*> self.values + start, count, scale)
+
+    @cython.final
     cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
         """Start loading a dense row, or the start of a long one, into the cache."""
         cdef Py_ssize_t line, size = (not self.sparse) * self.n_features * (4 if self.single else 8)
@@ -109,6 +134,11 @@ cdef class Rows(Owner):
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
         """Fill in the batch's points and norms."""
+
+    cdef Floats stage_lanes(
+        self, Frame frame, Py_ssize_t first, const int32_t* offsets, float* panel
+    ) noexcept nogil:
+        """Put FLOAT_LANES rows across half of a panel, and return their norms."""
 
     cdef void score(
         self, Frame frame, const Batch* batch, const int32_t* members, Py_ssize_t count,

@@ -1,48 +1,114 @@
-# A weighted sample that stands for all the rows.
-#
-# A row's chance grows with its weight and with its distance from a rough clustering, so that
-# small far clusters are in the sample. It is a power of two, which keeps the new weights exact.
+# Random subsets of the rows. Each row's fate rests on its own draw, wherever the row is.
 
-@cython.final
-cdef class Sampler(Owner):
-    """`distances` are squared, to the rough centres, and `inertia` is their weighted sum."""
+from libc.math cimport log1p
+from libc.string cimport memchr
+
+
+cdef class Lottery(Owner):
+    """`first_row` is the number of the first of `rows` among all the rows."""
 
     cdef Rows rows
     cdef Team team
-    cdef cnp.ndarray distance_array
-    cdef double per_row, per_weight, per_cost
     cdef uint64_t seed, first_row
     cdef Blocks blocks
-    cdef double* weights  # written over the distances
+    cdef char* marks  # by row: whether it wins
+    cdef Py_ssize_t* places  # by block: where its winners go
+    cdef int64_t* winners
+    cdef double* prizes
+
+    def __init__(self, Rows rows not None, Team team not None, uint64_t seed, uint64_t first_row):
+        self.rows, self.team, self.seed, self.first_row = rows, team, seed, first_row
+        self.blocks = cut(rows.n_rows, 1 << 15)
+        self.marks = <char*> self.take(rows.n_rows, 1)
+        self.places = <Py_ssize_t*> self.take(self.blocks.count + 1, sizeof(Py_ssize_t))
+
+    cdef double prize(self, Py_ssize_t row, double draw) noexcept nogil:
+        """What a row wins with this number from [0, 1), or -1 if it loses."""
+
+    def draw(self):
+        """Return the rows that win, in order, and their prizes."""
+        cdef Py_ssize_t block
+        with nogil:
+            self.team.run(<Task> self.mark_winners, <void*> self, self.blocks.count)
+        for block in range(self.blocks.count):
+            self.places[block + 1] += self.places[block]
+        cdef cnp.ndarray winners = np.empty(self.places[self.blocks.count], np.int64)
+        cdef cnp.ndarray prizes = np.empty(len(winners))
+        self.winners = <int64_t*> cnp.PyArray_DATA(winners)
+        self.prizes = <double*> cnp.PyArray_DATA(prizes)
+        with nogil:
+            self.team.run(<Task> self.list_winners, <void*> self, self.blocks.count)
+        return winners, prizes
+
+    @cython.final
+    cdef inline double play(self, Py_ssize_t row) noexcept nogil:
+        return self.prize(row, uniform(self.seed, self.first_row + row))
+
+    @cython.final
+    cdef void mark_winners(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row, count = 0
+        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            self.marks[row] = self.play(row) >= 0
+            count += self.marks[row]
+        self.places[task + 1] = count
+
+    @cython.final
+    cdef void list_winners(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t place, row = start_of(self.blocks, task)
+        for place in range(self.places[task], self.places[task + 1]):
+            row = <char*> memchr(self.marks + row, True, self.rows.n_rows - row) - self.marks
+            self.winners[place], self.prizes[place] = row, self.play(row)
+            row += 1
+
+
+@cython.final
+cdef class Race(Lottery):
+    """Each row runs for an exponential time, the shorter the more it weighs, and wins that time if
+    it is within `limit`. The order of finishing is that of draws by weight without replacement.
+    """
+
+    cdef double limit
+
+    def __init__(self, Rows rows, Team team, uint64_t seed, uint64_t first_row, double limit):
+        Lottery.__init__(self, rows, team, seed, first_row)
+        self.limit = limit
+
+    cdef double prize(self, Py_ssize_t row, double draw) noexcept nogil:
+        cdef double time, weight = self.rows.weight(row)
+        if not draw < 2 * weight * self.limit:  # spares most logarithms
+            return -1
+        time = -log1p(-draw) / weight
+        return time if time <= self.limit else -1
+
+
+@cython.final
+cdef class Sampler(Lottery):
+    """About `size` rows that stand for all, each winning its new weight.
+
+    A row's chance grows with its weight and with its cost from a rough clustering, so that small
+    far clusters are in the sample. It is a power of two, which keeps the new weights exact.
+    `inertia` is the weighted sum of the costs.
+    """
+
+    cdef cnp.ndarray cost_array
+    cdef const double* costs
+    cdef double per_row, per_weight, per_cost
 
     def __init__(
-        self, Rows rows not None, Team team not None, Survey survey,
-        cnp.ndarray distances not None, double inertia, double size, uint64_t seed,
-        uint64_t first_row=0,
+        self, Rows rows, Team team, uint64_t seed, uint64_t first_row, Survey survey,
+        cnp.ndarray costs, double inertia, double size,
     ):
-        self.rows, self.team, self.seed, self.first_row = rows, team, seed, first_row
-        self.distance_array = distances
-        self.weights = <double*> contents(distances, cnp.NPY_FLOAT64, rows.n_rows)
+        Lottery.__init__(self, rows, team, seed, first_row)
+        self.cost_array, self.costs = costs, <double*> contents(costs, cnp.NPY_FLOAT64, rows.n_rows)
         self.per_row = size / 3 / survey.n_weighted
         self.per_weight = size / 3 / survey.total_weight
         self.per_cost = size / 3 / inertia if inertia > 0 else 0
-        self.blocks = cut(rows.n_rows, 1 << 15)
 
-    def draw(self):
-        """Return the rows drawn and their new weights. The distances are overwritten."""
-        with nogil:
-            self.team.run(<Task> self.draw_block, <void*> self, self.blocks.count)
-        drawn = np.flatnonzero(self.distance_array != 0)
-        return drawn, self.distance_array[drawn]
-
-    cdef void draw_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef Py_ssize_t row
-        cdef double weight, chance, draw
-        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
-            weight, draw = self.rows.weight(row), uniform(self.seed, self.first_row + row)
-            chance = self.per_row + weight * (self.per_weight + self.per_cost * self.weights[row])
-            self.weights[row] = 0
-            if draw < 1.5 * chance:  # The next line never raises it by more.
-                chance = ldexp(1, ilogb(min(1.5 * chance, 1.0)))
-                if draw < chance:
-                    self.weights[row] = weight / chance
+    cdef double prize(self, Py_ssize_t row, double draw) noexcept nogil:
+        cdef double weight = self.rows.weight(row)
+        cdef double share = self.per_weight + self.per_cost * self.costs[row]
+        cdef double chance = 1.5 * (self.per_row + weight * share)
+        if not (draw < chance and weight > 0):  # The next line never raises it.
+            return -1
+        chance = ldexp(1, ilogb(min(chance, 1.0)))
+        return weight / chance if draw < chance else -1

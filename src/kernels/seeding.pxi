@@ -8,7 +8,7 @@ cdef enum:
     SEEDING_BLOCK = 2048  # rows a task; fixed, so that sums do not depend on the team
     DRAW_BLOCK = 64
     DRAW_VECTORS = DRAW_BLOCK // FLOAT_LANES
-    SEEDING_BATCH = 4 * PANEL
+    SEEDING_BATCH = MOST_IN_ORDER
     MOST_TRIALS = 32
 
 
@@ -28,7 +28,6 @@ cdef class Seeder(Job):
     cdef uint64_t seed, n_draws
     cdef Blocks blocks
     cdef Batch* batches  # by worker
-    cdef int32_t* members  # 0, 1, 2, ...
     cdef Py_ssize_t padded  # rows, rounded up to whole draw blocks
     cdef float* weights  # at most 1; zero in the padding
     cdef float* nearest  # each row's squared distance to the centres so far, in the frame
@@ -81,9 +80,6 @@ cdef class Seeder(Job):
             self.coded = <Coded*> self.take(self.team.size, sizeof(Coded))
             for index in range(self.team.size):
                 self.coder.make_room(self.coded + index, SEEDING_BATCH)
-        self.members = <int32_t*> self.take(SEEDING_BATCH, sizeof(int32_t))
-        for index in range(SEEDING_BATCH):
-            self.members[index] = index
         self.weights = <float*> self.take(3 * self.padded, sizeof(float))
         self.nearest, self.unsure = self.weights + self.padded, self.weights + 2 * self.padded
         for index in range(n_rows):
@@ -172,7 +168,7 @@ cdef class Seeder(Job):
     cdef void score_pool(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Batch batch = self.batches[worker]
         cdef Py_ssize_t panel, chunk, stop = stop_of(self.blocks, task)
-        batch.first, batch.offsets = start_of(self.blocks, task), self.members
+        batch.first, batch.offsets = start_of(self.blocks, task), IN_ORDER
         while batch.first < stop:
             batch.count = min(SEEDING_BATCH, stop - batch.first)
             if self.coarse:
@@ -191,19 +187,18 @@ cdef class Seeder(Job):
         cdef Floats norms = load_first(batch.norms + first, count), zero = splat(<float> 0)
         cdef Floats bases, blur = zero
         cdef float* floors = self.floors + panel * PANEL * self.padded + batch.first + first
+        cdef const int32_t* members = &IN_ORDER[first]
         cdef float scores[FLOAT_LANES * PANEL]
         cdef Floats square[FLOAT_LANES]
         if count < FLOAT_LANES:
             memset(scores, 0, sizeof(scores))
         if self.coarse:
-            self.coder.score(self.coded[worker], self.members + first, count, panel, scores)
-            gather_columns(
-                &square[0], <const float*> self.coded[worker].codes, self.members + first, 4, 4
-            )
+            self.coder.score(self.coded[worker], members, count, panel, scores)
+            gather_columns(&square[0], <const float*> self.coded[worker].codes, members, 4, 4)
             norms = square[1]  # A centre near the row has about the row's slack.
             blur = square[2] * square[2] * splat(<float> 16)
         else:
-            self.filter.score(batch, self.members + first, count, panel, scores)
+            self.filter.score(batch, members, count, panel, scores)
         bases = base_of(self.filter.margin, norms)
         blur = blur + ceiling_of(self.filter.margin, zero, norms)
         store(self.unsure + batch.first + first, minimum(blur * splat(<float> 16), splat(HUGE)))

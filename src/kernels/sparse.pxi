@@ -1,5 +1,8 @@
 # Rows of a CSR matrix whose column indices are in range, sorted and distinct.
 
+NARROW_FEATURES = 16  # Rows of up to this many can go across the lanes, zeros and all.
+
+
 cdef void squared_norm(const double* values, Py_ssize_t count, double* norm) noexcept nogil:
     """Write the high and the low part, summed in the order that `SparseRows.cost` uses."""
     cdef double high = 0, low = 0
@@ -22,7 +25,10 @@ cdef class SparseRows(Rows):
         self.starts = <int64_t*> contents(starts, cnp.NPY_INT64, self.n_rows + 1)
         self.n_values = self.starts[self.n_rows]
         self.columns = <int32_t*> contents(columns, cnp.NPY_INT32, self.n_values)
-        self.n_terms = np.diff(starts).max(initial=1)
+        if n_features <= NARROW_FEATURES:
+            self.n_terms, self.stride = n_features, round_up(n_features, FLOAT_LANES)
+        else:
+            self.n_terms = np.diff(starts).max(initial=1)
         self.hold(values, weights)
         self.sources = (values, columns, starts, weights)
 
@@ -69,43 +75,63 @@ cdef class SparseRows(Rows):
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
         cdef Py_ssize_t member, row, start, count
-        cdef double norm, scale
         for member in range(batch.count):
             row = batch.first + batch.offsets[member]
             start, count = self.starts[row], self.starts[row + 1] - self.starts[row]
+            batch.norms[member] = self.sum_squares(start, count, self.factor(row) * frame.scale)
+
+    cdef Floats stage_lanes(
+        self, Frame frame, Py_ssize_t first, const int32_t* offsets, float* panel
+    ) noexcept nogil:
+        cdef Py_ssize_t lane, row, entry, feature
+        cdef Floats column, norms = splat(<float> 0)
+        cdef double scale
+        for feature in range(self.n_features):
+            store(panel + feature * PANEL, norms)
+        for lane in range(FLOAT_LANES):
+            row = first + offsets[lane]
             scale = self.factor(row) * frame.scale
-            if self.single:
-                norm = scaled_norm(<const float*> self.values + start, count, scale)
-            else:
-                norm = scaled_norm(<const double*> self.values + start, count, scale)
-            batch.norms[member] = norm
+            for entry in range(self.starts[row], self.starts[row + 1]):
+                panel[self.columns[entry] * PANEL + lane] = self.value(entry) * scale
+        for feature in range(self.n_features):
+            column = load(panel + feature * PANEL)
+            norms = multiply_add(column, column, norms)
+        return norms
 
     cdef void score(
         self, Frame frame, const Batch* batch, const int32_t* members, Py_ssize_t count,
         const float* panel, const float* biases, Py_ssize_t n_centres, float* scores,
     ) noexcept nogil:
-        cdef Py_ssize_t index, row, entry
-        cdef const float* point
-        cdef float value
-        cdef double scale
-        cdef Floats sums[2]
+        cdef Py_ssize_t index, row
         for index in range(count):
             row = batch.first + batch.offsets[members[index]]
-            scale = self.factor(row) * frame.scale
-            sums[0], sums[1] = load(biases), load(biases + FLOAT_LANES)
-            for entry in range(self.starts[row], self.starts[row + 1]):
-                value = self.value(entry) * scale
-                point = &value
-                tile(&sums[0], panel + <Py_ssize_t> self.columns[entry] * PANEL, 2, &point, 1, 1, 1)
-            store(scores + index * PANEL, sums[0])
-            store(scores + index * PANEL + FLOAT_LANES, sums[1])
+            if n_centres <= FLOAT_LANES:
+                self.score_row(frame, row, panel, 1, biases, scores + index * PANEL)
+            else:
+                self.score_row(frame, row, panel, 2, biases, scores + index * PANEL)
 
+    cdef inline void score_row(
+        self, Frame frame, Py_ssize_t row, const float* panel, int n_vectors, const float* biases,
+        float* scores,
+    ) noexcept nogil:
+        cdef Py_ssize_t half, entry = self.starts[row], stop = self.starts[row + 1]
+        cdef double scale = self.factor(row) * frame.scale
+        cdef Floats even[2]
+        cdef Floats odd[2]  # Two chains of additions keep the processor busy.
+        for half in range(2):
+            even[half], odd[half] = load(biases + half * FLOAT_LANES), splat(<float> 0)
+        while entry + 1 < stop:
+            self.add_entry(&even[0], entry, scale, panel, n_vectors)
+            self.add_entry(&odd[0], entry + 1, scale, panel, n_vectors)
+            entry += 2
+        if entry < stop:
+            self.add_entry(&even[0], entry, scale, panel, n_vectors)
+        for half in range(2):
+            store(scores + half * FLOAT_LANES, even[half] + odd[half])
 
-cdef inline double scaled_norm(const real* values, Py_ssize_t count, double scale) noexcept nogil:
-    cdef Doubles scaled, squares = splat(0.0)
-    cdef Py_ssize_t chunk, at
-    for chunk in range(ceil_div(count, DOUBLE_LANES)):
-        at = chunk * DOUBLE_LANES
-        scaled = load_first_wide(values + at, min(DOUBLE_LANES, count - at)) * splat(scale)
-        squares = multiply_add(scaled, scaled, squares)
-    return lane_sum(squares)
+    cdef inline void add_entry(
+        self, Floats* sums, Py_ssize_t entry, double scale, const float* panel, int n_vectors
+    ) noexcept nogil:
+        cdef float value = self.value(entry) * scale
+        cdef const float* point = &value
+        tile(sums, panel + <Py_ssize_t> self.columns[entry] * PANEL, n_vectors, &point, 1, 1, 1)

@@ -7,6 +7,7 @@ from libc.stdint cimport uint8_t, uint32_t
 
 cdef enum:
     WIDE_PANEL = 2 * DOUBLE_LANES
+    CACHED_VALUES = 1 << 16  # A panel of fewer needs no fetching ahead.
 
 
 cdef inline Doubles overlap(
@@ -89,36 +90,48 @@ cdef class SparseDensePairs(OverlapPairs):
                 )
 
     cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
-        cdef Py_ssize_t panel, member, first
-        for panel in range(ceil_div(right.count, WIDE_PANEL)):
-            first = panel * WIDE_PANEL
+        cdef Py_ssize_t part, first
+        cdef const double* panel
+        cdef double* sums
+        for part in range(ceil_div(right.count, WIDE_PANEL)):
+            first = part * WIDE_PANEL
+            panel = self.panels + (right.first + first) * self.left.n_features
+            sums = <double*> slate.sums + first
             if self.team.should_stop(slate.worker):
                 return
-            for member in range(left.count):
-                self.sum_row(
-                    left.first + member, self.panels + (right.first + first) * self.left.n_features,
-                    <double*> slate.sums + member * self.stride + first,
-                )
+            if self.term != SQUARE_TERM or self.factors:
+                self.sum_rows(self.term, self.factors, left, panel, 2, sums)
+            elif right.count - first > DOUBLE_LANES:
+                self.sum_rows(SQUARE_TERM, NULL, left, panel, 2, sums)
+            else:
+                self.sum_rows(SQUARE_TERM, NULL, left, panel, 1, sums)
 
-    cdef void sum_row(self, Py_ssize_t row, const double* panel, double* sums) noexcept nogil:
+    cdef inline void sum_rows(
+        self, Term term, const double* factors, Stretch rows, const double* panel, int n_vectors,
+        double* sums,
+    ) noexcept nogil:
         cdef const int64_t* starts = (<SparseRows> self.left).starts
         cdef const int32_t* columns = (<SparseRows> self.left).columns
-        cdef Py_ssize_t entry, half, column, last = self.left.n_values - 1
-        cdef const double* upcoming
-        cdef double scale = self.scale_of(0, row)
+        cdef Py_ssize_t row, entry, half, column, width = self.width, last = self.left.n_values - 1
+        cdef bint is_cached = self.left.n_features * width < CACHED_VALUES
+        cdef double scale
         cdef Doubles totals[2]
-        totals[0] = totals[1] = splat(0.0)
-        for entry in range(starts[row], starts[row + 1]):
-            column = columns[entry]
-            upcoming = panel + columns[min(entry + 24, last)] * self.width
-            for half in range(2):
-                prefetch(upcoming + half * DOUBLE_LANES)
-                totals[half] = totals[half] + overlap(
-                    self.term, self.formula.exponent, self.left.value(entry) * scale,
-                    load(panel + column * self.width + half * DOUBLE_LANES), self.factor(column),
-                )
-        store(sums, totals[0])
-        store(sums + DOUBLE_LANES, totals[1])
+        for row in range(rows.first, rows.first + rows.count):
+            totals[0] = totals[1] = splat(0.0)
+            scale = self.scale_of(0, row)
+            for entry in range(starts[row], starts[row + 1]):
+                column = columns[entry]
+                for half in range(n_vectors):
+                    if not is_cached:
+                        prefetch(panel + columns[min(entry + 24, last)] * width + half * DOUBLE_LANES)
+                    totals[half] = totals[half] + overlap(
+                        term, self.formula.exponent, self.left.value(entry) * scale,
+                        load(panel + column * width + half * DOUBLE_LANES),
+                        factors[column] if factors else 1,
+                    )
+            store(sums, totals[0])
+            store(sums + DOUBLE_LANES, totals[1])
+            sums += self.stride
 
 
 cdef struct Posting:  # Where one column's entries lie in a column index

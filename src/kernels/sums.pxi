@@ -13,6 +13,7 @@ cdef class Sums(Owner):
     cdef Grid value_grid, weight_grid
     cdef double weight_scale  # a power of two that keeps weight * value within range
     cdef bint rounds, weighs_only
+    cdef const int32_t* labels  # of the rows, if they are in this process
     cdef double* history  # for mini-batches: the weight that each centre already stands for
     cdef Py_ssize_t n_shards, cell_size, weight_at, flags_stride
     cdef double* cells
@@ -25,7 +26,7 @@ cdef class Sums(Owner):
     def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
         self.rows, self.centres, self.team = rows, centres, team
 
-    cdef int prepare(self, const Survey* survey, const int32_t* labels) except -1 nogil:
+    cdef int prepare(self, const Survey* survey) except -1 nogil:
         cdef Py_ssize_t count = self.centres.count, stride = self.centres.stride
         cdef int shift = clamp(-ilogb(survey.weights.largest), -1000, 1000)
         cdef Span weights = Span(

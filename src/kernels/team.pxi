@@ -31,6 +31,7 @@ cdef class Team(Owner):
     """The threads of one call. `submit` is the pool's method of that name."""
 
     cdef readonly Py_ssize_t size
+    cdef readonly double shared_seconds  # spent on tasks that were open to every thread
     cdef object submit, error
     cdef Team leader  # whose jobs this team serves, if any
     cdef unsigned long caller
@@ -62,6 +63,7 @@ cdef class Team(Owner):
                     break
                 task(owner, number, 0)
         else:
+            self.shared_seconds -= now()
             self.task, self.owner = task, owner
             self.n_tasks.store(n_tasks)
             self.next_task.store(0)
@@ -71,6 +73,7 @@ cdef class Team(Owner):
             while self.n_busy.load():
                 self.should_stop(0)
                 sched_yield()
+            self.shared_seconds += now()
         if self.stopped.load() or (self.leader is not None and self.leader.stopped.load()):
             with gil:
                 raise (self.leader or self).error

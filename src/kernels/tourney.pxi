@@ -51,13 +51,12 @@ cdef class Tourney(Owner):
     cdef float* entry_scores
     cdef Py_ssize_t n_entries
     cdef int32_t* live  # the entries that later scores have not overtaken
-    cdef int32_t in_order[FLOAT_LANES]
 
     def __init__(self, Filter filter not None, Coder coder):
         self.filter, self.coder = filter, coder
 
     cdef int prepare(self, Desk* desk, Bounds bounds, Py_ssize_t size) except -1 nogil:
-        cdef Py_ssize_t lane, most_entries = size * self.filter.n_panels + FLOAT_LANES
+        cdef Py_ssize_t most_entries = size * self.filter.n_panels + FLOAT_LANES
         self.desk, self.bounds, self.coarse = desk, bounds, self.coder is not None
         self.standings = <float*> self.take(4 * size, sizeof(float))
         self.lowers = <float**> self.take(size, sizeof(float*))
@@ -67,8 +66,6 @@ cdef class Tourney(Owner):
         self.floors = <float*> self.take(self.filter.centres.count, sizeof(float))
         self.entries = <Entry*> self.take(most_entries, sizeof(Entry))
         self.live = <int32_t*> self.take(most_entries, sizeof(int32_t))
-        for lane in range(FLOAT_LANES):
-            self.in_order[lane] = lane
         self.entry_scores = <float*> self.take(most_entries, PANEL * sizeof(float))
         if self.coarse:
             self.coder.make_room(&self.coded, size)
@@ -126,7 +123,7 @@ cdef class Tourney(Owner):
         cdef Py_ssize_t lane, member, at
         gather_columns(&standings[0], <const float*> self.standings, members, 4, 4)
         cdef Floats slack = standings[1] + splat(self.slack_of(panel))
-        cdef Floats floor = least_scores(scores, self.in_order)
+        cdef Floats floor = least_scores(scores, IN_ORDER)
         floor = floor + base_of(self.filter.margin, standings[0])
         cdef Floats lower = self.filter.lengths_below(floor) - slack
         cdef Floats ceiling = ceiling_of(self.filter.margin, floor, standings[0])

@@ -319,15 +319,17 @@ template <int Width, int Odd, class T> PRIMITIVE Vec<T> interleave(Vec<T> a, Vec
     return interleave<Width, Odd>(a, b, std::make_integer_sequence<int, Vec<T>::size>{});
 }
 
+template <int Width, class T> PRIMITIVE void exchange(Vec<T>& a, Vec<T>& b) {
+    Vec<T> even = interleave<Width, 0>(a, b);
+    b = interleave<Width, 1>(a, b);
+    a = even;
+}
+
 // Transposes as many vectors as there are lanes, in place.
 template <class T, int Width = Vec<T>::size / 2> PRIMITIVE void transpose(Vec<T>* square) {
 #pragma GCC unroll 16
-    for (int i = 0; i < Vec<T>::size; i++) {
-        if (i & Width) continue;
-        Vec<T> a = square[i], b = square[i + Width];
-        square[i] = interleave<Width, 0>(a, b);
-        square[i + Width] = interleave<Width, 1>(a, b);
-    }
+    for (int i = 0; i < Vec<T>::size; i++)
+        if (!(i & Width)) exchange<Width>(square[i], square[i + Width]);
     if constexpr (Width > 1) transpose<T, Width / 2>(square);
 }
 

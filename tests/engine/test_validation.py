@@ -27,7 +27,17 @@ def test_canonical_indices(isa, rows):
     columns = np.array([column for row in rows for column in row], np.int32)
     starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
     expected = all(row == sorted(set(row) & set(range(5))) for row in rows)
-    assert engine.kernels.is_canonical(columns, starts, 5) == expected
+    check = engine.kernels.CsrCheck(columns, starts, 5, engine.kernels.Team())
+    check.finish()
+    assert check.passed == expected
+
+
+@pytest.mark.parametrize("row", [0, 37_499, 37_500, 299_999])
+def test_every_block_of_sparse_rows_is_checked(many_threads, row):
+    X = sparse.csr_array(np.ones((300_000, 4)))
+    X.indices[4 * row + 3] = 4
+    with pytest.raises(ValueError, match="malformed"):
+        check_matrix(X)
 
 
 @pytest.mark.parametrize("starts", [[0, 9, 2], [0, -1, 2], [1, 1, 2], [0, 1, 3]])

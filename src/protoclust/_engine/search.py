@@ -11,8 +11,10 @@ from protoclust._engine import isa
 
 _LEAST_BUDGET = 128 * 2**20
 FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.
-# By metric: the bytes a row by which boxes, with what the metric keeps, exceed the free 32.
-_BOXES_SURCHARGE = (0, 1, 17)
+_FREE_BYTES = 32  # a row, outside the budget
+_METRIC_BYTES = (0, 8, 24)  # of those, what each metric keeps
+# By number of features: the fewest centres for boxes, over many passes and over one.
+_BOXED_CENTRES = {1: (4, 128), 2: (4, 160), 3: (24, 256), 4: (64, 400), 5: (200, 800)}
 
 
 def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
@@ -23,31 +25,62 @@ def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:
 
 
 def make_search(
-    rows: isa.kernels.Rows, centres: isa.kernels.Centres, team: isa.kernels.Team, budget: float = 0
+    rows: isa.kernels.Rows,
+    centres: isa.kernels.Centres,
+    team: isa.kernels.Team,
+    budget: float | None = None,
 ) -> isa.kernels.Search:
-    """A search that keeps at most `budget` bytes from pass to pass, beyond 32 a row."""
-    kernels = isa.kernels
-    n, d, k = rows.n_rows, rows.n_features, centres.count
+    """A search that keeps at most `budget` bytes from pass to pass. None is for a single pass."""
+    kernels, n, k = isa.kernels, rows.n_rows, centres.count
     if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)
+    if _suits_boxes(rows, k, team.size, budget):
+        return kernels.Boxes(rows, centres, team)
+    budget = budget or 0
+    if kind := (_sparse_hamerly if rows.sparse else _dense_hamerly)(rows, k, budget > 0):
+        return kind(rows, centres, team, budget > 0)
     coded = keeps_codes = False
-    if not rows.sparse:
-        if budget > n * _BOXES_SURCHARGE[rows.metric] and d <= 4 and k >= (4 if d <= 3 else 32):
-            return kernels.Boxes(rows, centres, team)
-        if k <= _most_centres_for_lanes(d, bounded=budget > 0):
-            return kernels.Hamerly(rows, centres, team, budget > 0)
-        if d >= kernels.LEAST_CODED_FEATURES and k >= 8:
-            code_bytes = n * (d + 32)
-            keeps_codes = budget >= code_bytes + 4 * n * 8  # with room for eight bounds a row
-            coded = keeps_codes or k >= 100
-            budget -= keeps_codes * code_bytes
+    if _can_code(rows) and k >= 8:
+        code_bytes = n * (rows.n_features + 32)
+        keeps_codes = budget >= code_bytes + 4 * n * 8  # with room for eight bounds a row
+        coded = keeps_codes or k >= 64
+        budget -= keeps_codes * code_bytes
     most_groups = int(min(budget / (4 * n), k))
     width = ceil(k / most_groups) if most_groups else 0
     return kernels.Elkan(rows, centres, team, width, coded, keeps_codes)
 
 
-def _most_centres_for_lanes(n_features: int, bounded: bool) -> float:
-    """Rows across the lanes waste none on few centres, but need transposing and have one bound."""
-    if n_features <= 40:
-        return 320 if bounded else float("inf")
-    return 80 if n_features <= 128 else 48 if n_features <= 256 else 0
+def _suits_boxes(rows: isa.kernels.Rows, k: int, n_threads: int, budget: float | None) -> bool:
+    """Boxes prune if they are small beside a cluster, which takes more rows with each feature."""
+    n, d = rows.n_rows, rows.n_features
+    if d not in _BOXED_CENTRES or k < _BOXED_CENTRES[d][budget is None]:
+        return False
+    surcharge = max(4 * d + 9 + _METRIC_BYTES[rows.metric] - _FREE_BYTES, 0)
+    rows_per_tree = min(n / (2 * n_threads - 1), 2**16)
+    return (budget is None or budget > n * surcharge) and rows_per_tree / k > 3.2**d / 2
+
+
+def _dense_hamerly(
+    rows: isa.kernels.Rows, k: int, bounded: bool
+) -> type[isa.kernels.Hamerly] | None:
+    """Hamerly's wastes no lanes on few centres, but has one bound and no codes."""
+    d = rows.n_features
+    row_bytes = d * (4 if rows.single else 8)
+    if row_bytes >= 200 and k <= min(row_bytes / 40, 16 if d <= 320 else 6):
+        return isa.kernels.WideHamerly
+    most = (5400 if _can_code(rows) else 12_000) / d
+    if bounded:
+        most = min(most, 256)
+    return isa.kernels.Hamerly if d <= 300 and (k <= most or (d <= 16 and not bounded)) else None
+
+
+def _sparse_hamerly(
+    rows: isa.kernels.Rows, k: int, bounded: bool
+) -> type[isa.kernels.Hamerly] | None:
+    if rows.n_features <= isa.kernels.NARROW_FEATURES:
+        return isa.kernels.Hamerly if k <= 256 or not bounded else None
+    return isa.kernels.WideHamerly if k <= (64 if bounded else 128) else None
+
+
+def _can_code(rows: isa.kernels.Rows) -> bool:
+    return isa.kernels.can_encode(rows) and rows.n_features >= isa.kernels.LEAST_CODED_FEATURES

@@ -38,7 +38,7 @@ def check_matrix(
         return transposer.rows
     if _is_ready(X):
         return X
-    if accept_sparse and _is_ready_csr(X):
+    if accept_sparse and _is_ready_csr(X, n_jobs):
         return sparse.csr_array(X)
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values. Drop or fill them first.")
@@ -142,8 +142,8 @@ def _is_ready(X: Any) -> bool:
     )
 
 
-def _is_ready_csr(X: Any) -> bool:
-    return bool(
+def _is_ready_csr(X: Any, n_jobs: int | None) -> bool:
+    if not (
         sparse.issparse(X)
         and X.format == "csr"
         and X.ndim == 2
@@ -152,8 +152,11 @@ def _is_ready_csr(X: Any) -> bool:
         and X.indptr.shape == (X.shape[0] + 1,)
         and X.indices.shape == X.data.shape
         and all(part.dtype == np.int32 and part.flags.carray for part in (X.indices, X.indptr))
-        and isa.kernels.is_canonical(X.indices, X.indptr, X.shape[1])
-    )
+    ):
+        return False
+    check = isa.kernels.CsrCheck(X.indices, X.indptr, X.shape[1], make_team(n_jobs, 8 * X.data.size))
+    check.finish()
+    return check.passed
 
 
 def _is_pandas(X: Any) -> bool:

@@ -65,9 +65,8 @@ class BlockedProblem(Problem):
 
     def sample(self, rough: FloatArray, size: int, seed: int) -> LocalProblem:
         total = self._cost(rough)
-        return self._join(
-            self.blocks.map(_sample, self.settings, rough, self.survey, (total, size, seed))
-        )
+        arguments = self.settings, rough, self.survey, total, size, seed
+        return self._join(self.blocks.map(_sample, *arguments))
 
     def label(self, centres: FloatArray) -> Any:
         return self.blocks.map_rows(_label, np.empty(0, np.int32), self.settings, centres.copy())
@@ -136,12 +135,15 @@ def _sample(
     settings: Settings,
     rough: FloatArray,
     survey: isa.kernels.Survey,
-    draw: tuple[float, int, int],
+    total: float,
+    size: int,
+    seed: int,
 ) -> tuple[FloatArray, Weights]:
     problem = _local(block, settings)
     costs = problem.costs(rough)[0]
-    sampler = isa.kernels.Sampler(problem.rows, problem.team, survey, costs, *draw, block.first_row)
-    rows, weights = sampler.draw()
+    rows, weights = isa.kernels.Sampler(
+        problem.rows, problem.team, seed, block.first_row, survey, costs, total, size
+    ).draw()
     return block.X[rows], weights
 
 

@@ -20,7 +20,6 @@ from protoclust.distances import pairwise_distances
 from protoclust.kmeans.problem import METRICS, Indices, Problem, Settings
 
 Labels = NDArray[np.int32]
-_DENSE_FEATURES = 4  # Sparse rows this narrow take no more room as dense ones.
 
 
 def pass_work(X: Matrix, n_clusters: int) -> int:
@@ -36,9 +35,6 @@ class LocalProblem(Problem):
     def __init__(
         self, X: Matrix, weights: Weights, settings: Settings, team: isa.kernels.Team | None = None
     ) -> None:
-        if X.shape[1] <= _DENSE_FEATURES and not isinstance(X, np.ndarray):
-            is_plain = settings.metric != "manhattan" and not settings.one_hot
-            X = X.toarray() if is_plain else X
         self.X, self.weights, self.settings = X, weights, settings
         self.n_rows, self.n_features = X.shape
         self.dtype, self.n_bytes = X.dtype, X.size * X.dtype.itemsize
@@ -63,7 +59,15 @@ class LocalProblem(Problem):
         return take_dense(self.X, indices)
 
     def subset(self, indices: Indices, weights: Weights) -> LocalProblem:
-        return LocalProblem(self.X[indices], weights, self.settings, self._given_team)
+        if self.rows.sparse:
+            return LocalProblem(self.X[indices], weights, self.settings, self._given_team)
+        X = np.empty((len(indices), self.n_features), self.dtype)
+        self.copy_rows(indices, X)
+        return LocalProblem(X, weights, self.settings, self._given_team)
+
+    def copy_rows(self, indices: Indices, target: FloatArray) -> None:
+        """Overwrite `target` with some of these rows, which must be dense."""
+        isa.kernels.RowCopier(self.rows, as_plain(indices, np.int64), target, self.team).finish()
 
     def in_memory(self) -> LocalProblem:
         return self
@@ -75,15 +79,18 @@ class LocalProblem(Problem):
         return other
 
     def race(self, size: int, seed: int, first_row: int = 0) -> tuple[FloatArray, Indices]:
-        draws = np.random.Generator(np.random.PCG64(seed).advance(first_row)).random(self.n_rows)
-        with np.errstate(divide="ignore", over="ignore"):
-            times = -np.log(draws) / (1 if self.weights is None else self.weights)
-        first = np.argpartition(times, min(size, self.n_rows) - 1)[:size]
-        return times[first], first + first_row
+        found = self._survey or isa.kernels.Surveyor(self.rows, self.team).survey()
+        limit, growth = 2 * size / (found["total_weight"] or 1), 4.0
+        while True:  # Uneven weights leave fewer rows within a limit than its share.
+            rows, times = isa.kernels.Race(self.rows, self.team, seed, first_row, limit).draw()
+            if len(rows) >= min(size, found["n_weighted"]):
+                first = np.argsort(times, kind="stable")[:size]
+                return times[first], rows[first] + first_row
+            limit, growth = limit * growth, growth * growth
 
     def sample(self, rough: FloatArray, size: int, seed: int) -> LocalProblem:
         costs, total = self.costs(rough)
-        sampler = isa.kernels.Sampler(self.rows, self.team, self.survey, costs, total, size, seed)
+        sampler = isa.kernels.Sampler(self.rows, self.team, seed, 0, self.survey, costs, total, size)
         return self.subset(*sampler.draw())
 
     def costs(self, centres: FloatArray) -> tuple[NDArray[np.float64], float]:
@@ -127,7 +134,7 @@ class LocalProblem(Problem):
         start = as_plain(start)  # It may arrive on a worker at any address.
         return centres.load(unit_length(start) if self.settings.metric == "cosine" else start)
 
-    def search(self, start: FloatArray, count: int, budget: float) -> isa.kernels.Search:
+    def search(self, start: FloatArray, count: int, budget: float | None) -> isa.kernels.Search:
         return make_search(self.rows, self.make_centres(count, start), self.team, budget)
 
     def _passes(self, start: FloatArray, count: int) -> AbstractContextManager[isa.kernels.Passes]:
@@ -142,7 +149,7 @@ class LocalProblem(Problem):
         return as_rows(self.X, self.weights).use_metric(metric, self.team)
 
     def _assign(self, centres: FloatArray) -> isa.kernels.Search:
-        search = self.search(centres, len(centres), 0)
+        search = self.search(centres, len(centres), None)
         if search.label() is None:  # One of the two surveys names the cause.
             survey(self.rows, self.team)
             survey(as_rows(centres), self.team, "cluster_centers_")

@@ -33,7 +33,7 @@ class Trainer:
         """`step` on some rows of `problem`, unweighted, and always as many."""
         if self._current and isinstance(problem.X, np.ndarray):
             # Dense batches take turns in one buffer, so that the kernels are set up only once.
-            np.take(problem.X, rows, axis=0, out=self._current[0].X, mode="clip")
+            problem.copy_rows(rows, self._current[0].X)
         else:
             batch = problem.subset(rows, None)
             survey = batch.survey | {"values": problem.survey["values"]}

@@ -8,6 +8,8 @@ from .rows import Centres, Doubles, Job, Reals, Report, Rows, Survey, Team
 
 LEAST_CODED_FEATURES: int
 
+def can_encode(rows: Rows) -> bool: ...
+
 class Search:
     centres: Centres
     label_array: NDArray[np.int32]
@@ -19,9 +21,11 @@ class Search:
 @final
 class Boxes(Search): ...
 
-@final
 class Hamerly(Search):
     def __init__(self, rows: Rows, centres: Centres, team: Team, bounded: bool) -> None: ...
+
+@final
+class WideHamerly(Hamerly): ...
 
 @final
 class Elkan(Search):
@@ -101,17 +105,24 @@ class Seeder(Job):
         report: Report = None,
     ) -> None: ...
 
+class Lottery:
+    def __init__(self, rows: Rows, team: Team, seed: int, first_row: int) -> None: ...
+    def draw(self) -> tuple[NDArray[np.intp], Doubles]: ...
+
 @final
-class Sampler:
+class Race(Lottery):
+    def __init__(self, rows: Rows, team: Team, seed: int, first_row: int, limit: float) -> None: ...
+
+@final
+class Sampler(Lottery):
     def __init__(
         self,
         rows: Rows,
         team: Team,
+        seed: int,
+        first_row: int,
         survey: Survey,
-        distances: Doubles,
+        costs: Doubles,
         inertia: float,
         size: float,
-        seed: int,
-        first_row: int = 0,
     ) -> None: ...
-    def draw(self) -> tuple[NDArray[np.intp], Doubles]: ...

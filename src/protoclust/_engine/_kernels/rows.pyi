@@ -8,6 +8,8 @@ Reals: TypeAlias = NDArray[np.floating[Any]]
 Doubles: TypeAlias = NDArray[np.float64]
 Report: TypeAlias = Callable[[int], object] | None
 
+NARROW_FEATURES: int
+
 class Span(TypedDict):
     largest: float
     finest: int
@@ -24,6 +26,8 @@ class Survey(TypedDict):
 class Team:
     @property
     def size(self) -> int: ...
+    @property
+    def shared_seconds(self) -> float: ...
     def __init__(self, size: int = 1, submit: Callable[..., object] | None = None) -> None: ...
     def alone(self) -> Team: ...
     def help(self, worker: int) -> None: ...
@@ -64,7 +68,18 @@ class Transposer(Job):
     rows: Reals
     def __init__(self, columns: DenseRows, team: Team) -> None: ...
 
-def is_canonical(columns: NDArray[np.int32], starts: NDArray[np.int32], n_columns: int) -> bool: ...
+@final
+class RowCopier(Job):
+    def __init__(
+        self, rows: Rows, indices: NDArray[np.int64], target: Reals, team: Team
+    ) -> None: ...
+
+@final
+class CsrCheck(Job):
+    passed: bool
+    def __init__(
+        self, columns: NDArray[np.int32], starts: NDArray[np.int32], n_columns: int, team: Team
+    ) -> None: ...
 
 @final
 class Surveyor:

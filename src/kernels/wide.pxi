@@ -1,0 +1,65 @@
+# Hamerly's algorithm for few centres and many features, where laying the rows across the lanes
+# would take longer than measuring them. They stay as they are, and only their scores are turned.
+
+@cython.final
+cdef class WideHamerly(Hamerly):
+    cdef void hear(
+        self, Desk* desk, Batch* panel, Upcoming upcoming, Verdict* verdicts
+    ) noexcept nogil:
+        cdef Batch batch = panel[0]
+        cdef Py_ssize_t half
+        cdef Podium podium
+        batch.count = FLOAT_LANES
+        for half in range(2):
+            self.rows.stage(self.filter.frame, &batch)
+            if self.rows.sparse:
+                podium = self.rank_sparse(&batch, desk.scores)
+            else:
+                podium = self.rank_dense(batch.points, &upcoming)
+            verdicts[half] = verdict_of(self.filter.margin, podium, load(batch.norms))
+            batch.offsets += FLOAT_LANES
+
+    cdef Podium rank_dense(self, const float* points, Upcoming* upcoming) noexcept nogil:
+        cdef Py_ssize_t centre, count = self.centres.count, stride = self.filter.stride
+        cdef Podium podium = empty_podium()
+        cdef const float* point
+        cdef Floats sums
+        for centre in range(count):
+            self.fetch(upcoming, 1, 2 * count - centre)
+            point = self.filter.points + centre * stride
+            if self.rows.metric == MANHATTAN:
+                sums = sum_along(ABSOLUTE_TERM, points, point, stride)
+            else:
+                sums = sum_along(PRODUCT_TERM, points, point, stride)
+            enter(&podium, sums + splat(self.filter.biases[centre]), self.numbers[centre])
+        return podium
+
+    cdef Podium rank_sparse(self, const Batch* batch, float* scores) noexcept nogil:
+        cdef Py_ssize_t group, lane, first, count = self.centres.count
+        cdef Podium podium = empty_podium()
+        cdef Floats square[FLOAT_LANES]
+        for group in range(ceil_div(count, FLOAT_LANES)):
+            first = group * FLOAT_LANES
+            if group % 2 == 0:
+                self.filter.score(batch, IN_ORDER, FLOAT_LANES, group // 2, scores)
+            across_rows(square, scores, group % 2)
+            for lane in range(min(FLOAT_LANES, count - first)):
+                enter(&podium, square[lane], self.numbers[first + lane])
+        return podium
+
+
+cdef inline Floats sum_along(
+    Term term, const float* points, const float* other, Py_ssize_t stride
+) noexcept nogil:
+    """The sum of terms between each of FLOAT_LANES consecutive points and another."""
+    cdef Floats sums[FLOAT_LANES]
+    cdef Floats values, one = splat(<float> 1)
+    cdef Py_ssize_t chunk, lane
+    for lane in range(FLOAT_LANES):
+        sums[lane] = splat(<float> 0)
+    for chunk in range(stride // FLOAT_LANES):
+        values = load(other + chunk * FLOAT_LANES)
+        for lane in range(FLOAT_LANES):
+            sums[lane] = with_term(term, 0, sums[lane], load(points + lane * stride), values, one)
+        points += FLOAT_LANES
+    return row_sums(&sums[0])

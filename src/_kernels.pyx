@@ -4,7 +4,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.float cimport FLT_MAX
+from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport (
     INFINITY, fabs, fma, frexp, ilogb, isfinite, ldexp, log, nextafter, sqrt, sqrtf,
 )

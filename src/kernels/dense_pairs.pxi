@@ -10,10 +10,6 @@ cdef enum:
     LEAST_ROWS_TO_EXPAND = 16
     PAIRS_PER_REPAIR = 32  # The formula takes about as long as this many pairs on the tile.
 
-ctypedef fused stored:
-    float
-    double
-
 
 cdef struct Staged:  # Which rows of one side a worker has ready for the tile
     Stretch rows
@@ -170,13 +166,13 @@ cdef void copy_rows(
 
 
 cdef inline void copy_stored(
-    DensePairs pairs, int side, const stored* source, Stretch rows, Stretch features, bint shifted,
+    DensePairs pairs, int side, const Stored* source, Stretch rows, Stretch features, bint shifted,
     real* points, real* sizes,
 ) noexcept nogil:
     cdef Py_ssize_t member, row, part, at, n_features = pairs.left.n_features
     cdef const double* origin = pairs.origin
     cdef const double* factors = pairs.factors
-    cdef const stored* upcoming
+    cdef const Stored* upcoming
     cdef Doubles values, scale, squares
     source += features.first
     for member in range(rows.count):

@@ -61,13 +61,13 @@ cdef class MatrixWriter:
 
 
 cdef void write_block(
-    MatrixWriter writer, stored* matrix, const real* block, Stretch left, Stretch right
+    MatrixWriter writer, Stored* matrix, const real* block, Stretch left, Stretch right
 ) noexcept nogil:
     cdef Py_ssize_t member, other, stride = writer.pairs.stride
     cdef bint diagonal = writer.symmetric and left.first == right.first
     cdef int overflowed = False
-    cdef stored* target
-    if stored is float and real is double:
+    cdef Stored* target
+    if Stored is float and real is double:
         for member in range(left.count):
             for other in range(right.count):
                 overflowed |= block[member * stride + other] > FLT_MAX

@@ -49,14 +49,15 @@ cdef class Hamerly(LaneSearch):
         cdef Py_ssize_t half, left = desk.batch.count
         cdef Verdict verdicts[2]
         cdef Upcoming upcoming
-        # The processor fetches consecutive rows by itself.
-        cdef bint scattered = panel.offsets[left - 1] - panel.offsets[0] >= left
+        # The processor fetches short consecutive rows by itself.
+        cdef Py_ssize_t span = panel.offsets[left - 1] - panel.offsets[0] + 1
+        cdef bint fetches = not self.rows.sparse and (self.rows.n_features > 8 or span > left)
         repeat_last(panel.offsets, left)
         desk.n_distances += left * self.centres.count
         panel.count = PANEL
         while left > 0:
             upcoming = Upcoming(panel.first, panel.offsets + PANEL, min(left - PANEL, PANEL))
-            upcoming.count *= scattered | (self.centres.count > 2 * TILE_ROWS)
+            upcoming.count *= fetches
             self.hear(desk, &panel, upcoming, verdicts)
             for half in range(2):
                 self.decide(desk, verdicts + half, panel.offsets, min(left, FLOAT_LANES))

@@ -49,6 +49,7 @@ cdef class Pairs(Owner):
     cdef bint cancels  # whether the fast route can round two equal distances apart
     cdef double* factors  # NULL if all are 1
     cdef const int64_t* order  # in which blocks take the rows of both sides, if not NULL
+    cdef const float* far_origin  # that of sparse left rows, if the fast route measures from it
     cdef Py_ssize_t stride
     cdef Slate* slates
     cdef double* row_sizes[2]  # each left and right row's sum of terms against the origin
@@ -80,7 +81,7 @@ cdef class Pairs(Owner):
     cdef int furnish(self, Slate* slate) except -1:
         cdef Py_ssize_t side, height = round_up(min(self.left.n_rows, BLOCK_ROWS), TILE_ROWS)
         cdef Py_ssize_t width = self.left.n_terms + self.right.n_terms
-        width = min(width, self.left.n_features)
+        width = min(width, 2 * self.left.n_features)
         slate.sums = self.take(height * self.stride, sizeof(double))
         slate.distances, slate.stride = slate.sums, self.stride
         for side in range(2):
@@ -100,6 +101,10 @@ cdef class Pairs(Owner):
     @cython.final
     cdef inline double factor(self, Py_ssize_t feature) noexcept nogil:
         return self.factors[feature] if self.factors else 1.0
+
+    @cython.final
+    cdef inline double origin_at(self, Py_ssize_t feature) noexcept nogil:
+        return self.far_origin[feature] if self.far_origin else 0.0
 
     @cython.final
     cdef Py_ssize_t pair_cost(self) noexcept nogil:
@@ -175,14 +180,19 @@ cdef class Pairs(Owner):
 
     @cython.final
     cdef double size_of(self, Couple couple, Rows rows, Py_ssize_t row) noexcept nogil:
-        cdef Py_ssize_t index, column, start = rows.start(row), count = rows.start(row + 1) - start
-        if self.term == SQUARE_TERM and not self.factors:
+        cdef Py_ssize_t index, start = rows.start(row), count = rows.start(row + 1) - start
+        cdef bint shifted = self.far_origin != NULL
+        cdef Cell cell
+        if self.term == SQUARE_TERM and not (self.factors or shifted):
             return rows.sum_squares(start, count, 1)
-        for index in range(count):
-            column = (<SparseRows> rows).columns[start + index] if rows.sparse else index
-            couple.left[index], couple.right[index] = rows.value(start + index), 0
-            couple.factors[index] = self.factor(column)
-        couple.count = count
+        couple.count = count + ((<SparseRows> rows).n_far if rows.sparse and shifted else 0)
+        for index in range(couple.count):
+            if rows.sparse:
+                cell = (<SparseRows> rows).cell(row, start + index, shifted)
+            else:
+                cell = Cell(rows.value(start + index) - self.origin_at(index), index)
+            couple.left[index], couple.right[index] = cell.value, 0
+            couple.factors[index] = self.factor(cell.column)
         return sum_of_terms(couple, self.formula.exponent)
 
     @cython.final

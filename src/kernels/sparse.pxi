@@ -1,6 +1,16 @@
 # Rows of a CSR matrix whose column indices are in range, sorted and distinct.
+#
+# Shifting them to an origin in their midst would fill them in. So the origin is 0 but in the few
+# far columns, such as a year among indicators, which would otherwise drown every fast distance.
+
+cdef double FAR_RATIO = 100  # of a column's squared mean to the rows' whole variance
 
 NARROW_FEATURES = 16  # Rows of up to this many can go across the lanes, zeros and all.
+
+
+cdef struct Cell:
+    double value
+    Py_ssize_t column
 
 
 cdef void squared_norm(const double* values, Py_ssize_t count, double* norm) noexcept nogil:
@@ -16,6 +26,9 @@ cdef void squared_norm(const double* values, Py_ssize_t count, double* norm) noe
 cdef class SparseRows(Rows):
     cdef const int32_t* columns
     cdef const int64_t* starts
+    cdef float* origin  # NULL if no column is far
+    cdef int32_t* far_columns
+    cdef Py_ssize_t n_far
 
     def __init__(
         self, cnp.ndarray values not None, cnp.ndarray columns not None,
@@ -31,6 +44,61 @@ cdef class SparseRows(Rows):
             self.n_terms = np.diff(starts).max(initial=1)
         self.hold(values, weights)
         self.sources = (values, columns, starts, weights)
+        self.find_far_columns()
+
+    cdef int find_far_columns(self) except -1:
+        """Judge by a few rows. A far column is stored in them all, and so in the first."""
+        cdef Py_ssize_t index, entry, size = min(self.n_rows, ORIGIN_SAMPLE)
+        cdef Py_ssize_t row, count = self.starts[1] if size > 1 else 0
+        cdef double* means = <double*> self.take(count, sizeof(double))
+        cdef double variance = 0
+        for index in range(size):
+            row = index * (self.n_rows // size)
+            entry = self.starts[row]
+            variance += self.sum_squares(entry, self.starts[row + 1] - entry, 1) / size
+            for entry in range(count):
+                means[entry] += self.value_at(row, self.columns[entry]) / size
+        variance -= scaled_norm(<const double*> means, count, 1)
+        for entry in range(count):
+            if FAR_RATIO * variance < means[entry] ** 2 and FLT_MIN < fabs(means[entry]) < FLT_MAX:
+                if not self.origin:
+                    self.origin = <float*> self.take(self.n_features, sizeof(float))
+                    self.far_columns = <int32_t*> self.take(count, sizeof(int32_t))
+                self.origin[self.columns[entry]] = means[entry]
+                self.far_columns[self.n_far] = self.columns[entry]
+                self.n_far += 1
+        self.n_terms += self.n_far
+        return 0
+
+    cdef void find_origin(self, float* origin) noexcept nogil:
+        if self.count_far():
+            memcpy(origin, self.origin, self.n_features * sizeof(float))
+
+    cdef inline Py_ssize_t count_far(self) noexcept nogil:
+        return 0 if self.factors else self.n_far
+
+    cdef double value_at(self, Py_ssize_t row, int32_t column) noexcept nogil:
+        cdef Py_ssize_t middle, low = self.starts[row], high = self.starts[row + 1]
+        while low < high:
+            middle = (low + high) // 2
+            if self.columns[middle] == column:
+                return self.value(middle)
+            if self.columns[middle] < column:
+                low = middle + 1
+            else:
+                high = middle
+        return 0
+
+    cdef inline Cell cell(self, Py_ssize_t row, Py_ssize_t entry, bint shifted) noexcept nogil:
+        """An entry's value and column. If `shifted` to the origin, a stored entry in a far column
+        is 0, and the row goes on with an entry for each of those columns.
+        """
+        cdef int32_t column
+        if shifted and entry >= self.starts[row + 1]:
+            column = self.far_columns[entry - self.starts[row + 1]]
+            return Cell(self.value_at(row, column) - self.origin[column], column)
+        column = self.columns[entry]
+        return Cell(0 if shifted and self.origin[column] else self.value(entry), column)
 
     cdef Py_ssize_t start(self, Py_ssize_t row) noexcept nogil:
         return self.starts[row]
@@ -74,16 +142,23 @@ cdef class SparseRows(Rows):
             move_value(move, self.value(entry) * self.factor(row), self.columns[entry])
 
     cdef void stage(self, Frame frame, Batch* batch) noexcept nogil:
-        cdef Py_ssize_t member, row, start, count
+        cdef Py_ssize_t member, row, entry, start, stop
+        cdef double norm
         for member in range(batch.count):
             row = batch.first + batch.offsets[member]
-            start, count = self.starts[row], self.starts[row + 1] - self.starts[row]
-            batch.norms[member] = self.sum_squares(start, count, self.factor(row) * frame.scale)
+            start, stop, norm = self.starts[row], self.starts[row + 1], 0
+            if self.count_far():
+                for entry in range(start, stop + self.n_far):
+                    norm += (self.cell(row, entry, True).value * frame.scale) ** 2
+            else:
+                norm = self.sum_squares(start, stop - start, self.factor(row) * frame.scale)
+            batch.norms[member] = norm
 
     cdef Floats stage_lanes(
         self, Frame frame, Py_ssize_t first, const int32_t* offsets, float* panel
     ) noexcept nogil:
-        cdef Py_ssize_t lane, row, entry, feature
+        cdef Py_ssize_t lane, row, entry, feature, n_far = self.count_far()
+        cdef Cell cell
         cdef Floats column, norms = splat(<float> 0)
         cdef double scale
         for feature in range(self.n_features):
@@ -91,8 +166,9 @@ cdef class SparseRows(Rows):
         for lane in range(FLOAT_LANES):
             row = first + offsets[lane]
             scale = self.factor(row) * frame.scale
-            for entry in range(self.starts[row], self.starts[row + 1]):
-                panel[self.columns[entry] * PANEL + lane] = self.value(entry) * scale
+            for entry in range(self.starts[row], self.starts[row + 1] + n_far):
+                cell = self.cell(row, entry, n_far)
+                panel[cell.column * PANEL + lane] = cell.value * scale
         for feature in range(self.n_features):
             column = load(panel + feature * PANEL)
             norms = multiply_add(column, column, norms)
@@ -105,33 +181,37 @@ cdef class SparseRows(Rows):
         cdef Py_ssize_t index, row
         for index in range(count):
             row = batch.first + batch.offsets[members[index]]
-            if n_centres <= FLOAT_LANES:
-                self.score_row(frame, row, panel, 1, biases, scores + index * PANEL)
+            if self.count_far():
+                self.score_row(frame, row, True, panel, 2, biases, scores + index * PANEL)
+            elif n_centres <= FLOAT_LANES:
+                self.score_row(frame, row, False, panel, 1, biases, scores + index * PANEL)
             else:
-                self.score_row(frame, row, panel, 2, biases, scores + index * PANEL)
+                self.score_row(frame, row, False, panel, 2, biases, scores + index * PANEL)
 
     cdef inline void score_row(
-        self, Frame frame, Py_ssize_t row, const float* panel, int n_vectors, const float* biases,
-        float* scores,
+        self, Frame frame, Py_ssize_t row, bint shifted, const float* panel, int n_vectors,
+        const float* biases, float* scores,
     ) noexcept nogil:
-        cdef Py_ssize_t half, entry = self.starts[row], stop = self.starts[row + 1]
+        cdef Py_ssize_t half, entry = self.starts[row]
+        cdef Py_ssize_t stop = self.starts[row + 1] + shifted * self.n_far
         cdef double scale = self.factor(row) * frame.scale
         cdef Floats even[2]
         cdef Floats odd[2]  # Two chains of additions keep the processor busy.
         for half in range(2):
             even[half], odd[half] = load(biases + half * FLOAT_LANES), splat(<float> 0)
         while entry + 1 < stop:
-            self.add_entry(&even[0], entry, scale, panel, n_vectors)
-            self.add_entry(&odd[0], entry + 1, scale, panel, n_vectors)
+            add_cell(&even[0], self.cell(row, entry, shifted), scale, panel, n_vectors)
+            add_cell(&odd[0], self.cell(row, entry + 1, shifted), scale, panel, n_vectors)
             entry += 2
         if entry < stop:
-            self.add_entry(&even[0], entry, scale, panel, n_vectors)
+            add_cell(&even[0], self.cell(row, entry, shifted), scale, panel, n_vectors)
         for half in range(2):
             store(scores + half * FLOAT_LANES, even[half] + odd[half])
 
-    cdef inline void add_entry(
-        self, Floats* sums, Py_ssize_t entry, double scale, const float* panel, int n_vectors
-    ) noexcept nogil:
-        cdef float value = self.value(entry) * scale
-        cdef const float* point = &value
-        tile(sums, panel + <Py_ssize_t> self.columns[entry] * PANEL, n_vectors, &point, 1, 1, 1)
+
+cdef inline void add_cell(
+    Floats* sums, Cell cell, double scale, const float* panel, int n_vectors
+) noexcept nogil:
+    cdef float value = cell.value * scale
+    cdef const float* point = &value
+    tile(sums, panel + cell.column * PANEL, n_vectors, &point, 1, 1, 1)

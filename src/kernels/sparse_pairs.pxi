@@ -68,6 +68,8 @@ cdef class SparseDensePairs(OverlapPairs):
         cdef Py_ssize_t n_panels = ceil_div(self.right.n_rows, WIDE_PANEL)
         if self.right.sparse:
             raise ValueError("Expected dense right rows.")
+        if self.left.sparse and not (self.formula.angular or self.term == MISMATCH_TERM):
+            self.far_origin = (<SparseRows> self.left).origin
         OverlapPairs.prepare(self)
         self.width = min(WIDE_PANEL, self.right.n_rows)
         self.panels = <double*> self.take(
@@ -87,6 +89,7 @@ cdef class SparseDensePairs(OverlapPairs):
             for lane in range(count):
                 self.panels[first * n_features + feature * self.width + lane] = (
                     self.right.value((first + lane) * n_features + feature) * scales[lane]
+                    - self.origin_at(feature)
                 )
 
     cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
@@ -99,35 +102,42 @@ cdef class SparseDensePairs(OverlapPairs):
             sums = <double*> slate.sums + first
             if self.team.should_stop(slate.worker):
                 return
-            if self.term != SQUARE_TERM or self.factors:
-                self.sum_rows(self.term, self.factors, left, panel, 2, sums)
+            if self.term != SQUARE_TERM or self.factors or self.far_origin:
+                self.sum_rows(self.term, False, left, panel, 2, sums)
             elif right.count - first > DOUBLE_LANES:
-                self.sum_rows(SQUARE_TERM, NULL, left, panel, 2, sums)
+                self.sum_rows(SQUARE_TERM, True, left, panel, 2, sums)
             else:
-                self.sum_rows(SQUARE_TERM, NULL, left, panel, 1, sums)
+                self.sum_rows(SQUARE_TERM, True, left, panel, 1, sums)
 
     cdef inline void sum_rows(
-        self, Term term, const double* factors, Stretch rows, const double* panel, int n_vectors,
+        self, Term term, bint is_plain, Stretch rows, const double* panel, int n_vectors,
         double* sums,
     ) noexcept nogil:
+        """`is_plain` promises that there are no factors and no far columns."""
         cdef const int64_t* starts = (<SparseRows> self.left).starts
         cdef const int32_t* columns = (<SparseRows> self.left).columns
-        cdef Py_ssize_t row, entry, half, column, width = self.width, last = self.left.n_values - 1
+        cdef Py_ssize_t row, entry, half, width = self.width, last = self.left.n_values - 1
+        cdef Py_ssize_t n_far = 0
         cdef bint is_cached = self.left.n_features * width < CACHED_VALUES
+        cdef const double* upcoming
         cdef double scale
         cdef Doubles totals[2]
+        cdef Cell cell
+        if self.far_origin and not is_plain:
+            n_far = (<SparseRows> self.left).n_far
         for row in range(rows.first, rows.first + rows.count):
             totals[0] = totals[1] = splat(0.0)
             scale = self.scale_of(0, row)
-            for entry in range(starts[row], starts[row + 1]):
-                column = columns[entry]
+            for entry in range(starts[row], starts[row + 1] + n_far):
+                cell = (<SparseRows> self.left).cell(row, entry, n_far)
+                upcoming = panel + columns[min(entry + 24, last)] * width
                 for half in range(n_vectors):
                     if not is_cached:
-                        prefetch(panel + columns[min(entry + 24, last)] * width + half * DOUBLE_LANES)
+                        prefetch(upcoming + half * DOUBLE_LANES)
                     totals[half] = totals[half] + overlap(
-                        term, self.formula.exponent, self.left.value(entry) * scale,
-                        load(panel + column * width + half * DOUBLE_LANES),
-                        factors[column] if factors else 1,
+                        term, self.formula.exponent, cell.value * scale,
+                        load(panel + cell.column * width + half * DOUBLE_LANES),
+                        1 if is_plain else self.factor(cell.column),
                     )
             store(sums, totals[0])
             store(sums + DOUBLE_LANES, totals[1])

@@ -63,6 +63,20 @@ def test_near_duplicates_keep_their_own_accuracy(isa, options, dtype, n_groups):
         assert_allclose(found[::9], expected, rtol=TOLERANCES[dtype])
 
 
+@every_metric
+@pytest.mark.parametrize("n_features", [1, 3, 40])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sparse_rows_with_a_column_of_years(isa, options, n_features, weighted):
+    X, Y = draw(300, n_features), draw(20, n_features, 1)
+    X[:-2, -1] += 2020
+    Y[:-1, -1] += 2020
+    weights = np.arange(1, n_features + 1) / 2 if weighted else None
+    expected = reference.distances(X, Y, weights=weights, **options)
+    for others in (Y, CSR(Y)):
+        found = pairwise_distances(CSR(X), others, weights=weights, **options)
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-30)
+
+
 def test_cosine_of_a_tiny_angle(isa):
     found = pairwise_distances([[1, 1]], [[3, 3 + 2.0**-45]], "cosine")
     assert_allclose(found, (2.0**-45 / 6) ** 2 / 2, rtol=1e-9)

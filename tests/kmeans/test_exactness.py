@@ -56,8 +56,10 @@ def test_every_strategy_equals_lloyd(isa, case):
 
 @given(case=cases(["normal", "clustered", "duplicates"]), seed=st.integers(0, 100))
 def test_sparse_rows_give_the_dense_result(isa, case, seed):
-    X = case.X.astype(float) * (np.random.default_rng(seed).random(case.X.shape) < 0.5)
-    X = X * np.random.default_rng(seed).uniform(1, 2, X.shape)  # no ties within rounding
+    rng = np.random.default_rng(seed)
+    X = case.X * (rng.random(case.X.shape) < 0.5) * rng.uniform(1, 2, case.X.shape)  # so no ties
+    if seed % 2:  # a column far from zero, which one row lacks
+        X[:, seed % X.shape[1]] += 2000 * np.abs(X).max() * (np.arange(len(X)) != len(X) - 1)
     dense = fit(X, X[: len(case.start)], case.weights)
     for search in searches(sparse.csr_array(X)).values():
         with mock.patch("protoclust.kmeans.local.make_search", search):
@@ -65,6 +67,16 @@ def test_sparse_rows_give_the_dense_result(isa, case, seed):
         assert_array_equal(model.labels_, dense.labels_)
         assert_array_equal(model.cluster_centers_, dense.cluster_centers_)
         assert model.inertia_ == pytest.approx(dense.inertia_, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("d", [3, 40])
+def test_a_far_column_does_not_drown_the_sparse_filter(isa, d):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, d)) * (rng.random((2000, d)) < 0.6)
+    near = fit(sparse.csr_array(X), X[:50], max_iter=1, algorithm="lloyd")
+    X[:, 1] += 1e6
+    far = fit(sparse.csr_array(X), X[:50], max_iter=1, algorithm="lloyd")
+    assert far._n_distances < 1.1 * near._n_distances
 
 
 @given(case=cases(), seed=st.integers(0, 100))

@@ -60,6 +60,12 @@ def test_stopping_rules():
     assert MiniBatchKMeans(max_no_improvement=2, **settings).fit(X).n_steps_ < 120
 
 
+def test_a_later_batch_counts_by_its_weight_against_all_the_rows_drawn():
+    model = MiniBatchKMeans(1, batch_size=100, max_iter=2, max_no_improvement=None)
+    model.fit(np.zeros((500, 1)), sample_weight=3).partial_fit([[4.0]], sample_weight=1000)
+    assert_allclose(model.cluster_centers_, [[1]])
+
+
 def test_a_bad_batch_loses_nothing():
     model = MiniBatchKMeans(3, random_state=0).partial_fit(X[:100])
     centres = model.cluster_centers_.copy()

@@ -138,7 +138,9 @@ class MiniBatchKMeans(CentreModel):
                     if shift <= threshold or n_stalled >= (self.max_no_improvement or math.inf):
                         break
         total_weight = problem.survey["total_weight"]
-        trainer.history *= total_weight / problem.n_rows  # in the units of `partial_fit`
+        # To a later `partial_fit`, the centres stand for the weight of all the rows drawn.
+        trainer.history *= trainer.n_steps * size / problem.n_rows / trainer.history.sum()
+        trainer.history *= total_weight
         self._adopt(problem, trainer, smoothed / size * total_weight)
         self.n_iter_ = -(-trainer.n_steps * size // problem.n_rows)
         record_features(self, X, problem.X)
@@ -155,10 +157,8 @@ class MiniBatchKMeans(CentreModel):
             trainer.n_unchecked = self._n_unchecked
             self._adopt(problem, trainer, trainer.step(problem)[0])
             return self
-        problem, seed = (
-            self._pose_rows(check_matrix(X, n_jobs=self.n_jobs), sample_weight),
-            draw_seed(self.random_state),
-        )
+        problem = self._pose_rows(check_matrix(X, n_jobs=self.n_jobs), sample_weight)
+        seed = draw_seed(self.random_state)
         start = self._start(self._init_sample(problem, _make_draw(problem, seed)), seed)
         trainer = Trainer(start, self.reassignment_ratio, seed)
         self._adopt(problem, trainer, trainer.step(problem)[0])
@@ -176,7 +176,7 @@ class MiniBatchKMeans(CentreModel):
         check_choice("compute_labels", self.compute_labels, (True, False))
         check_verbose(self.verbose)
         k = check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)
-        weights = check_weights(sample_weight, X.shape[0])
+        weights = check_weights(sample_weight, X.shape[0], self.n_jobs)
         return LocalProblem(X, weights, Settings(k, n_jobs=self.n_jobs))
 
     def _init_sample(self, problem: LocalProblem, draw: Callable[[int], Indices]) -> LocalProblem:
@@ -185,18 +185,14 @@ class MiniBatchKMeans(CentreModel):
 
     def _start(self, sample: LocalProblem, seed: int) -> FloatArray:
         init, n_init, _ = make_plan(self.init, self.n_init, refine=False, n_random=3)
-        k, state = self.n_clusters, check_random_state(seed) if callable(init) else None
-        if not isinstance(init, str) and not callable(init):
-            return starts.given(sample, init)
-        check_enough_rows(sample.n_rows, k)
-        tried = []
-        for number in range(n_init):
-            if callable(init):
-                tried.append(starts.given(sample, init(sample.X, k, random_state=state)))
-            elif init == "random":
-                tried.append(sample.take(starts.draw_rows(sample, k, seed + (number << 32))))
-            else:
-                tried.append(run(_seed(sample, seed + (number << 32))))
+        state = check_random_state(seed) if callable(init) else None
+        if isinstance(init, str) or callable(init):
+            check_enough_rows(sample.n_rows, self.n_clusters)
+        seeds = [seed + (number << 32) for number in range(n_init)]
+        if starts.is_seeding(init):
+            tried = [run(_seed(sample, seed)) for seed in seeds]
+        else:
+            tried = [starts.pick(sample, init, seed, state) for seed in seeds]
         return min(tried, key=sample.inertia) if len(tried) > 1 else tried[0]
 
     def _adopt(self, problem: LocalProblem, trainer: Trainer, estimate: float) -> None:

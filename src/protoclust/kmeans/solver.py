@@ -85,20 +85,15 @@ def _restarts(problem: Problem, plan: Plan, seed: int) -> Iterable[Steps[Solutio
 
 
 def _restart(problem: Problem, plan: Plan, seed: int, state: Any) -> Steps[Solution]:
-    init, k = plan.init, problem.settings.n_clusters
-    if callable(init):
-        init = init(problem.X, k, random_state=state)
-    sample = problem
-    if not isinstance(init, str):
-        start = starts.given(problem, init)
-    elif init == "random":
-        start = problem.take(starts.draw_rows(problem, k, seed))
-        if plan.refine == "auto":
-            sample = yield from starts.summarize(problem, seed)
-    else:
+    sample, refines = problem, plan.refine and problem.settings.n_clusters > 1
+    if starts.is_seeding(plan.init):
         sample = yield from starts.summarize(problem, seed)
         start = yield from sample.seed(seed)
-    if plan.refine and k > 1:
+    else:
+        start = starts.pick(problem, plan.init, seed, state)
+        if plan.refine == "auto":
+            sample = yield from starts.summarize(problem, seed)
+    if refines:
         start = yield from (
             refinement.thorough(problem, start, seed + 2**62)
             if plan.refine is True

@@ -29,6 +29,19 @@ def summarize(problem: Problem, seed: int) -> Steps[LocalProblem]:
     return problem.sample(rough, size, seed + 2**63)
 
 
+def is_seeding(init: Any) -> bool:
+    """Whether `init` asks for k-means++."""
+    return isinstance(init, str) and init != "random"
+
+
+def pick(problem: Problem, init: Any, seed: int, state: Any) -> FloatArray:
+    """The start for any `init` but k-means++. A callable one draws from `state`."""
+    k = problem.settings.n_clusters
+    if isinstance(init, str):
+        return problem.take(draw_rows(problem, k, seed))
+    return given(problem, init(problem.X, k, random_state=state) if callable(init) else init)
+
+
 def draw_rows(problem: Problem, size: int, seed: int) -> Indices:
     """Row numbers drawn by weight, without replacement while there are enough."""
     survey = problem.survey

@@ -31,6 +31,8 @@ class Trainer:
 
     def step_on(self, problem: LocalProblem, rows: Indices) -> tuple[float, float]:
         """`step` on some rows of `problem`, unweighted, and always as many."""
+        # Early steps saw poor centres, so each step weighs as the square of its number.
+        self.history *= self.n_steps / (self.n_steps + 2)
         if self._current and isinstance(problem.X, np.ndarray):
             # Dense batches take turns in one buffer, so that the kernels are set up only once.
             problem.copy_rows(rows, self._current[0].X)

@@ -131,7 +131,7 @@ cdef class Sums(Owner):
         cdef Py_ssize_t cluster
         for cluster in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
             if self.touched[cluster] and self.masses[cluster] > 0:
-                self.find_middle(cluster, mean, worker)
+                self.find_middle(cluster, mean)
                 if self.history:
                     self.blend(cluster, mean)
                 self.centres.move(cluster, mean)
@@ -159,7 +159,7 @@ cdef class Sums(Owner):
         for feature in range(self.centres.n_features):
             mean[feature] += kept * (centre[feature] - mean[feature])
 
-    cdef void find_middle(self, Py_ssize_t cluster, double* mean, Py_ssize_t worker) noexcept nogil:
+    cdef void find_middle(self, Py_ssize_t cluster, double* mean) noexcept nogil:
         """Divide in twice the precision, so that the mean of equal rows is that row."""
         cdef const double* cell = self.cell(0, cluster)
         cdef double mass_low, mass = self.weigh(cluster, &mass_low)

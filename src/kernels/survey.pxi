@@ -2,7 +2,7 @@
 
 cdef struct Survey:
     Span values, weights
-    bint finite
+    bint finite, negative  # whether all values are finite, and whether any is below 0
     double n_rows, total_weight, n_weighted  # The last counts rows of positive weight.
 
 
@@ -28,7 +28,7 @@ cdef class Surveyor(Owner):
     cdef int run(self, Survey* survey) except -1 nogil:
         cdef Py_ssize_t worker, n_rows = self.rows.n_rows
         cdef Span empty = Span(0, 1 << 20)
-        survey[0] = Survey(empty, empty, True, n_rows, 0, 0)
+        survey[0] = Survey(empty, empty, True, False, n_rows, 0, 0)
         self.partials = <Survey*> self.take(self.team.size, sizeof(Survey))
         for worker in range(self.team.size):
             self.partials[worker] = survey[0]
@@ -45,6 +45,7 @@ cdef class Surveyor(Owner):
             survey.values = join(survey.values, self.partials[worker].values)
             survey.weights = join(survey.weights, self.partials[worker].weights)
             survey.finite &= self.partials[worker].finite
+            survey.negative |= self.partials[worker].negative
             survey.n_weighted += self.partials[worker].n_weighted
         if self.rows.metric == COSINE:  # Unit vectors are summed to this many bits.
             survey.values = Span(1.0000001, -64)
@@ -81,13 +82,15 @@ cdef inline int finest_bit(double value) noexcept nogil:
 cdef void scan(const real* values, Py_ssize_t count, Survey* survey) noexcept nogil:
     cdef Py_ssize_t chunk, lanes = lanes_of(values)
     cdef Vec[real] zero = splat(<real> 0), infinity = splat(<real> INFINITY)
-    cdef Vec[real] size, largest = zero, least = infinity, poison = zero
+    cdef Vec[real] size, largest = zero, least = infinity, lowest = zero, poison = zero
     for chunk in range(ceil_div(count, lanes)):
-        size = absolute(load_first(values + chunk * lanes, min(lanes, count - chunk * lanes)))
+        size = load_first(values + chunk * lanes, min(lanes, count - chunk * lanes))
+        lowest, size = minimum(lowest, size), absolute(size)
         largest = maximum(largest, size)
         least = minimum(least, where_below(zero, size, size, infinity))
         poison = multiply_add(size, zero, poison)  # NaN once it meets NaN or infinity
     cdef int finest, mantissa_bits = 23 if real is float else 52
+    survey.negative |= lane_minimum(lowest) < 0
     if lane_sum(poison) != 0:
         survey.finite = False
     elif lane_maximum(largest) > 0:

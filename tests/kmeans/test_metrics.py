@@ -78,7 +78,7 @@ def test_edited_cosine_centres_count_by_direction():
 
 
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
-@pytest.mark.parametrize(("d", "k"), [(3, 40), (20, 30), (150, 100)])
+@pytest.mark.parametrize(("d", "k"), [(3, 40), (20, 30), (150, 100), (35, 2)])
 def test_bounds_prune_and_threads_change_nothing(many_threads, metric, d, k):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_000, 3)) @ rng.normal(size=(3, d))

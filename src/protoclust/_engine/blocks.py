@@ -100,7 +100,7 @@ class OneBlock(Blocks):
     """Checked rows in one piece, for code that is written for blocks."""
 
     def __init__(self, X: FloatArray, sample_weight: Any, n_jobs: int | None) -> None:
-        self.block = Block(X, check_weights(sample_weight, len(X)), 0, n_jobs)
+        self.block = Block(X, check_weights(sample_weight, len(X), n_jobs), 0, n_jobs)
         self.shape, self.dtype = X.shape, X.dtype
 
     def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
@@ -119,7 +119,11 @@ class ConvertedBlocks(Blocks):
     is_mapped = True
 
     def __init__(self, X: NDArray[Any], sample_weight: Any, n_jobs: int | None) -> None:
-        self._X, self._weights, self._n_jobs = X, check_weights(sample_weight, len(X)), n_jobs
+        self._X, self._weights, self._n_jobs = (
+            X,
+            check_weights(sample_weight, len(X), n_jobs),
+            n_jobs,
+        )
         self.shape, self.dtype = X.shape, float_type(X.dtype)
 
     def __iter__(self) -> Iterator[Block]:

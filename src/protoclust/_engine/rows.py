@@ -56,6 +56,7 @@ def join_surveys(surveys: list[isa.kernels.Survey]) -> isa.kernels.Survey:
         "values": join([found["values"] for found in surveys]),
         "weights": join([found["weights"] for found in surveys]),
         "finite": all(found["finite"] for found in surveys),
+        "negative": any(found["negative"] for found in surveys),
         "n_rows": sum(found["n_rows"] for found in surveys),
         "total_weight": sum(found["total_weight"] for found in surveys),
         "n_weighted": sum(found["n_weighted"] for found in surveys),

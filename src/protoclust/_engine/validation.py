@@ -73,9 +73,7 @@ def check_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> Mat
     fitted = vars(estimator)
     if "n_features_in_" not in fitted:
         check_is_fitted(estimator)
-    if has_columns := hasattr(
-        X, "columns"
-    ):  # Wrong names explain more than what follows from them.
+    if has_columns := hasattr(X, "columns"):  # Wrong names explain more than a later error.
         check_columns(estimator, X, len(X.columns))
     matrix = check_matrix(X, accept_sparse=accept_sparse, n_jobs=fitted.get("n_jobs"))
     if not has_columns:
@@ -108,22 +106,26 @@ def _heading(table: Any) -> Any:
     return table._meta_nonempty if hasattr(table, "__dask_graph__") else table
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> Weights:
+def check_weights(sample_weight: Any, n_rows: int, n_jobs: int | None = 1) -> Weights:
     """Return one float64 weight a row, or None if none were given."""
     if sample_weight is None:
         return None
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, order="C", input_name="sample_weight"
-    )
+    weights: Any = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    if not (type(weights) is np.ndarray and _is_plain_number(weights.dtype)):
+        options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}
+        weights = check_array(weights, dtype=np.float64, **options)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
-    if weights.min() < 0:
+    weights = as_plain(weights, np.float64)
+    column = isa.kernels.DenseRows(weights[:, None])
+    found = isa.kernels.Surveyor(column, make_team(n_jobs, 8 * n_rows)).survey()
+    if not found["finite"]:
+        raise ValueError("sample_weight contains NaN or infinity.")
+    if found["negative"]:
         raise ValueError("sample_weight has negative values.")
-    if weights.max() == 0:
+    if found["values"]["largest"] == 0:
         raise ValueError("sample_weight is all zero: at least one weight must be positive.")
-    return as_plain(weights)
+    return weights  # type: ignore[no-any-return]
 
 
 def as_plain(array: Any, dtype: Any = None) -> NDArray[Any]:
@@ -154,7 +156,9 @@ def _is_ready_csr(X: Any, n_jobs: int | None) -> bool:
         and all(part.dtype == np.int32 and part.flags.carray for part in (X.indices, X.indptr))
     ):
         return False
-    check = isa.kernels.CsrCheck(X.indices, X.indptr, X.shape[1], make_team(n_jobs, 8 * X.data.size))
+    check = isa.kernels.CsrCheck(
+        X.indices, X.indptr, X.shape[1], make_team(n_jobs, 8 * X.data.size)
+    )
     check.finish()
     return check.passed
 

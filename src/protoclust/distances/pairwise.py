@@ -60,8 +60,8 @@ def pairwise_distances(
     array([[10.]])
     """
     is_square = Y is None or Y is X
-    X = check_matrix(X)
-    Y = None if is_square else _check_others(Y, "Y", X)
+    X = check_matrix(X, n_jobs=n_jobs)
+    Y = None if is_square else _check_others(Y, "Y", X, n_jobs)
     return distance_matrix(X, Y, check_metric(metric, p, weights, X.shape[1]), n_jobs)
 
 
@@ -116,8 +116,8 @@ def nearest(
     >>> nearest([[0, 1], [9, 9], [5, 5]], [[0, 0], [10, 10]], "manhattan")
     (array([0, 1, 0], dtype=int32), array([ 1.,  2., 10.]))
     """
-    X = check_matrix(X)
-    centers = _check_others(centers, "centers", X)
+    X = check_matrix(X, n_jobs=n_jobs)
+    centers = _check_others(centers, "centers", X, n_jobs)
     checked = check_metric(metric, p, weights, X.shape[1])
     if isinstance(X, np.ndarray) and sparse.issparse(centers):
         check_room("Dense centers", 8 * centers.shape[0] * X.shape[1], "Make X sparse too.")
@@ -150,8 +150,8 @@ def _search(pairing: Pairing, centers: FloatArray) -> tuple[NDArray[np.int32], F
     return search.label_array, squares if pairing.metric.is_squared else np.sqrt(squares, squares)
 
 
-def _check_others(others: Any, name: str, X: Matrix) -> Matrix:
-    others = check_matrix(others, name)
+def _check_others(others: Any, name: str, X: Matrix, n_jobs: int | None) -> Matrix:
+    others = check_matrix(others, name, n_jobs=n_jobs)
     if others.shape[1] != X.shape[1]:
         raise ValueError(f"{name} has {others.shape[1]} features, but X has {X.shape[1]}.")
     return others

@@ -50,7 +50,8 @@ def pose(
         problem = BlockedProblem(X, blocks, settings)
     else:
         X = check_matrix(X, n_jobs=settings.n_jobs)
-        problem = LocalProblem(X, check_weights(sample_weight, X.shape[0]), settings, team)
+        weights = check_weights(sample_weight, X.shape[0], settings.n_jobs)
+        problem = LocalProblem(X, weights, settings, team)
     check_enough_rows(problem.n_rows, settings.n_clusters)
     return problem
 
@@ -124,7 +125,8 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             check_columns(self, X, blocks.shape[1])
             return BlockedProblem(X, blocks, settings), centres
         X = check_features(self, X)
-        return LocalProblem(X, check_weights(sample_weight, X.shape[0]), settings), centres
+        weights = check_weights(sample_weight, X.shape[0], self.n_jobs)
+        return LocalProblem(X, weights, settings), centres
 
     @property
     def _n_features_out(self) -> int:

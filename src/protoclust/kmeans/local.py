@@ -90,7 +90,9 @@ class LocalProblem(Problem):
 
     def sample(self, rough: FloatArray, size: int, seed: int) -> LocalProblem:
         costs, total = self.costs(rough)
-        sampler = isa.kernels.Sampler(self.rows, self.team, seed, 0, self.survey, costs, total, size)
+        sampler = isa.kernels.Sampler(
+            self.rows, self.team, seed, 0, self.survey, costs, total, size
+        )
         return self.subset(*sampler.draw())
 
     def costs(self, centres: FloatArray) -> tuple[NDArray[np.float64], float]:

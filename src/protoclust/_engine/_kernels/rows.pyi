@@ -18,6 +18,7 @@ class Survey(TypedDict):
     values: Span
     weights: Span
     finite: bool
+    negative: bool
     n_rows: float
     total_weight: float
     n_weighted: float

@@ -71,7 +71,7 @@ def make_rows(shape: Shape, rng: np.random.Generator) -> tuple[Any, np.ndarray, 
 
 
 def best_times(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    """The least time of each call over two turns, of as many runs as fit a twentieth of a second."""
+    """Each call's least time over two turns, of as many runs as fit a twentieth of a second."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for name, call in 2 * list(calls.items()):
         time.sleep(0.03)  # The last contestant's threads may still be spinning.

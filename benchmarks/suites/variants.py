@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,26 @@ def refine_case(name: str, file: str, k: int) -> Case:
     return Case(f"refine/{name}", partial(load, partial(read, file), k), contestants, 5, inertia)
 
 
-def mini_batches(module: str, job: Job) -> Fit:
-    """Both with their defaults. A step of scikit-learn's costs O(n), which flatters the ratio."""
+def mini_batches(module: str, job: Job, **parameters: Any) -> Fit:
+    """A step of scikit-learn's costs O(n), which flatters the ratio."""
     estimator = import_module(module).MiniBatchKMeans
 
     def fit(turn: int) -> tuple[np.ndarray, np.ndarray]:
-        model = estimator(len(job.start), random_state=turn).fit(job.X)
+        model = estimator(len(job.start), random_state=turn, **parameters).fit(job.X)
         return model.cluster_centers_, model.labels_
 
     return fit
+
+
+def batches_to_match(job: Job) -> Fit:
+    """Ours with the least `max_iter` that reaches scikit-learn's mean inertia over three seeds."""
+
+    def mean_inertia(fit: Fit) -> float:
+        return fmean(inertia(job, fit(seed)) for seed in range(3))
+
+    goal = mean_inertia(BATCHES["scikit-learn"](job))
+    fits = [mini_batches(OURS, job, max_iter=max_iter) for max_iter in range(1, 11)]
+    return next((fit for fit in fits if mean_inertia(fit) <= goal), mini_batches(OURS, job))
 
 
 def adult() -> Any:
@@ -76,7 +88,11 @@ RESTARTS = {
     OURS: partial(fitter, OURS),
     "ten restarts": partial(fitter, "sklearn.cluster", n_init=10),
 }
-BATCHES = {name: partial(mini_batches, MODULES[name]) for name in (OURS, "scikit-learn")}
+BATCHES = {
+    OURS: batches_to_match,
+    f"{OURS}, defaults": partial(mini_batches, OURS),
+    "scikit-learn": partial(mini_batches, MODULES["scikit-learn"]),
+}
 
 CASES = [
     *(refine_case(name, f"sipu/{name}.data.gz", k) for name, k in PLANE_SETS.items()),

@@ -120,14 +120,14 @@ def superkmeans_with(job: Job, **options: Any) -> Fit:
     return fit
 
 
-def few_iterations(max_iter: int, init: str, job: Job) -> Fit:
-    return fitter(OURS, job, init=init, n_init=1, refine=False, max_iter=max_iter)
+def few_iterations(max_iter: int, job: Job) -> Fit:
+    """From random rows, as the peers start. Four iterations reach SuperKMeans's inertia."""
+    return fitter(OURS, job, init="random", n_init=1, refine=False, max_iter=max_iter)
 
 
 INDEXERS = {
-    OURS: partial(few_iterations, 2, "k-means++"),
-    f"{OURS}, random start, 3 iterations": partial(few_iterations, 3, "random"),
-    f"{OURS}, random start, 10 iterations": partial(few_iterations, 10, "random"),
+    OURS: partial(few_iterations, 4),
+    **{f"{OURS}, {count} iterations": partial(few_iterations, count) for count in (10, 25, 300)},
     f"{OURS}, defaults": partial(fitter, OURS),
     "faiss": faiss_defaults,
     "SuperKMeans": superkmeans_with,

@@ -131,10 +131,12 @@ cdef class Pairs(Owner):
 
     @cython.final
     cdef inline Py_ssize_t read_factors(self, Couple couple) noexcept nogil:
-        cdef Py_ssize_t feature
-        for feature in range(self.left.n_features):
-            couple.factors[feature] = self.factor(feature)
-        return self.left.n_features
+        cdef Py_ssize_t part, at, count = self.left.n_features
+        cdef const double* factors = self.factors
+        for part in range(ceil_div(count, DOUBLE_LANES)):
+            at = part * DOUBLE_LANES
+            store(couple.factors + at, load(factors + at) if factors else splat(1.0))
+        return count
 
     @cython.final
     cdef Py_ssize_t merge(

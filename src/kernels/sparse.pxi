@@ -157,18 +157,29 @@ cdef class SparseRows(Rows):
     cdef Floats stage_lanes(
         self, Frame frame, Py_ssize_t first, const int32_t* offsets, float* panel
     ) noexcept nogil:
-        cdef Py_ssize_t lane, row, entry, feature, n_far = self.count_far()
-        cdef Cell cell
+        """Rows' lengths defeat branch prediction, so the shorter ones repeat their last entry.
+
+        An empty row repeats another's, times 0.
+        """
+        cdef Py_ssize_t lane, row, entry, feature, step, length, longest = 0
+        cdef Py_ssize_t starts[FLOAT_LANES]
+        cdef Py_ssize_t lasts[FLOAT_LANES]
+        cdef double factors[FLOAT_LANES]
         cdef Floats column, norms = splat(<float> 0)
-        cdef double scale
         for feature in range(self.n_features):
-            store(panel + feature * PANEL, norms)
+            store(panel + feature * PANEL, splat(-frame.origin[feature] * frame.scale))
         for lane in range(FLOAT_LANES):
             row = first + offsets[lane]
-            scale = self.factor(row) * frame.scale
-            for entry in range(self.starts[row], self.starts[row + 1] + n_far):
-                cell = self.cell(row, entry, n_far)
-                panel[cell.column * PANEL + lane] = cell.value * scale
+            starts[lane], lasts[lane] = self.starts[row], max(self.starts[row + 1] - 1, 0)
+            length = self.starts[row + 1] - starts[lane]
+            longest, factors[lane] = max(longest, length), self.factor(row) * min(length, 1)
+        for step in range(longest):
+            for lane in range(FLOAT_LANES):
+                entry = min(starts[lane] + step, lasts[lane])
+                feature = self.columns[entry]
+                panel[feature * PANEL + lane] = frame.scale * (
+                    self.value(entry) * factors[lane] - frame.origin[feature]
+                )
         for feature in range(self.n_features):
             column = load(panel + feature * PANEL)
             norms = multiply_add(column, column, norms)

@@ -35,8 +35,8 @@ class KMeans(CentreModel):
         A run stops once the centres' squared shifts sum to at most this share of the features'
         mean weighted variance. Under "manhattan" neither side is squared.
     algorithm : {"auto", "elkan", "lloyd", "full"}, default="auto"
-        "elkan" skips distances by the triangle inequality, and "lloyd" or "full" computes them
-        all. "auto" is the faster for the shape. The result is the same.
+        "auto" and "elkan" skip distances by the triangle inequality, in the way that suits the
+        shape. "lloyd" or "full" computes them all. The result is the same.
     metric : {"euclidean", "cosine", "manhattan"}, default="euclidean"
         The centre is the mean, the normalized mean of the normalized rows, or the median. Under
         "cosine" a row of zeros is at distance 1 from every centre, moves none and has label 0.

@@ -20,6 +20,7 @@ from protoclust._engine.blocks import is_dask
 from protoclust._engine.labels import check_labels, encode_labels
 from protoclust._engine.parameters import check_integer
 from protoclust._engine.progress import progress
+from protoclust._engine.sampling import sample
 from protoclust.selection import SAMPLE_SIZE
 
 EXTERNAL = (
@@ -149,9 +150,8 @@ def score_labels(
     if truth is not None:
         scores = {name: getattr(metrics, name)(truth, labels) for name in EXTERNAL}
     if X is not None:
-        if len(labels) > SAMPLE_SIZE:
-            rows = np.sort(np.random.default_rng(0).choice(len(labels), SAMPLE_SIZE, replace=False))
-            X, labels = _take(X, rows), labels[rows]
+        rows = sample(len(labels), SAMPLE_SIZE, seed=0)
+        X, labels = _take(X, rows), labels[rows]
         if 1 < len(np.unique(labels)) < len(labels):
             internal = metrics.evaluate(X, labels, n_jobs=n_jobs)
             scores |= {name: internal[name] for name in INTERNAL}
@@ -222,7 +222,7 @@ def _hold_out(truth: Any, seed: int) -> NDArray[np.bool_]:
     return is_held
 
 
-def _take(X: Any, rows: NDArray[np.intp]) -> Any:
+def _take(X: Any, rows: slice | NDArray[np.intp]) -> Any:
     return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 

@@ -15,6 +15,7 @@ from protoclust import metrics
 from protoclust._engine.blocks import is_dask
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
 from protoclust._engine.progress import progress
+from protoclust._engine.sampling import sample
 from protoclust._engine.validation import check_matrix
 from protoclust.kmeans import KMeans, KPrototypes, MiniBatchKMeans
 from protoclust.mixture import GaussianMixture
@@ -133,8 +134,7 @@ class _Judge:
         self.points = self.fit(X, 1).embed(X) if self.is_table else check_matrix(X)
         n_rows = self.points.shape[0]
         self.sample_size = SAMPLE_SIZE if n_rows > SAMPLE_SIZE else None
-        drawn = np.random.default_rng(seed).choice(n_rows, min(n_rows, SAMPLE_SIZE), replace=False)
-        self.sample = np.sort(drawn)
+        self.sample = sample(n_rows, SAMPLE_SIZE, seed)
 
     @property
     def default_criterion(self) -> str:

@@ -11,10 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from protoclust import plot
+from protoclust._engine.sampling import sample
 from protoclust.cli.printing import note
 from protoclust.tables import Fit
 from protoclust.tables.fitting import Group
-from protoclust.tables.training import sample
 from protoclust.tables.words import quote
 
 _MOST_GROUPS, _MOST_CATEGORIES, _MOST_VALUES = 12, 20, 2**24

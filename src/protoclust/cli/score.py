@@ -9,9 +9,10 @@ import numpy as np
 from protoclust.cli import files
 from protoclust.cli.printing import note, print_json, print_table
 from protoclust.tables import Dialect, Roles, cells
-from protoclust.tables.columns import choose_features, read_classes
+from protoclust.tables.columns import choose_features
 from protoclust.tables.features import load_features, report_uses, scale_alone
 from protoclust.tables.model import take_rows
+from protoclust.tables.names import read_classes
 from protoclust.tables.words import count
 
 

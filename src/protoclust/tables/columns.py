@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from protoclust.tables import cells
+from protoclust.tables.encoding import Features
+from protoclust.tables.names import merge_spellings
 from protoclust.tables.table import MOST_CATEGORIES, Census, Source, Table
-from protoclust.tables.words import listing, quote
-
-# The columns that are clustered, in order: each with its categories, or None if it has numbers.
-Features = dict[str, list[str] | None]
+from protoclust.tables.words import quote
 
 IDENTIFIER, CONSTANT, EMPTY, DATES = "an identifier", "constant", "empty", "dates or times"
 _ID_NAME = re.compile(r"(.* )?(id|uuid|guid)|id .*|(customer|user|row|order)id|.*(编号|序号)")
@@ -62,13 +60,6 @@ class Roles:
         """The columns to read as text."""
         names = (*self.id, *self.keep, self.by, self.target, *self.categorical)
         return [name for name in names if name is not None]
-
-
-class Classes(NamedTuple):
-    """A column of names: each row's place among them, or -1 where it has none."""
-
-    codes: NDArray[np.int32]
-    names: list[str]
 
 
 def choose_features(table: Source, roles: Roles) -> tuple[Features, dict[str, str]]:
@@ -173,42 +164,3 @@ def is_row_key(table: Source, name: str, values: NDArray[Any]) -> bool:
 def _words(name: str) -> str:
     """The words of a name in lower case: "customerID" is "customer id"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-
-
-def merge_spellings(
-    table: Source,
-    name: str,
-    counts: dict[str, int],
-    key: Callable[[str], str] = cells.category_key,
-) -> list[str]:
-    """The categories by falling frequency, each in its most usual spelling."""
-    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for value, count in sorted(counts.items()):
-        spellings[key(value)][cells.spelling(value)] += count
-    ranked = sorted(spellings.items(), key=lambda item: (-item[1].total(), item[0]))
-    for ways in [ways for _, ways in ranked if len(ways) > 1][:3]:
-        table.workspace.note(f"{quote(name)}: took {listing(list(ways), 4)} for one category")
-    return [ways.most_common(1)[0][0] for _, ways in ranked]
-
-
-def look_up(
-    texts: list[str], names: Collection[str], key: Callable[[str], str] = cells.category_key
-) -> NDArray[np.int32]:
-    """The place of each text among `names`: -1 if it is missing, and -2 if it is not there."""
-    places = {key(name): place for place, name in enumerate(names)}
-    found = (-1 if cells.is_missing(text) else places.get(key(text), -2) for text in texts)
-    return np.fromiter(found, np.int32, len(texts))
-
-
-def read_classes(
-    table: Source, name: str, key: Callable[[str], str] = cells.category_key
-) -> Classes:
-    """A column of classes, clusters or groups. Texts with one `key` are one name."""
-    if not isinstance(table, Table):
-        raise ValueError(f"an array has no column of names such as {quote(name)}.")
-    sql, texts = table.levels(name)
-    [levels] = table.read([sql], slice(0, table.n_rows))
-    counts = zip(texts, np.bincount(levels).tolist(), strict=True)
-    present = {text: count for text, count in counts if not cells.is_missing(text)}
-    names = merge_spellings(table, name, present, key)
-    return Classes(look_up(texts, names, key)[levels], names)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables.columns import CONSTANT, EMPTY, IDENTIFIER, Features, Roles, is_row_key
-from protoclust.tables.matrix import Encoding, Matrix, learn_scaling, load_matrix, rescale
+from protoclust.tables.columns import CONSTANT, EMPTY, IDENTIFIER, Roles, is_row_key
+from protoclust.tables.encoding import Encoding, Features
+from protoclust.tables.matrix import Matrix, load_matrix
+from protoclust.tables.scaling import learn_scaling, rescale
 from protoclust.tables.table import Source, Table
 from protoclust.tables.words import listing, quote
 

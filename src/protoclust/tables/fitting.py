@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import protoclust
-from protoclust.tables import cells
-from protoclust.tables.columns import Roles, choose_features, look_up, read_classes
+from protoclust.tables.columns import Roles, choose_features
+from protoclust.tables.encoding import Doubles
 from protoclust.tables.features import load_features, report_uses, require_features
-from protoclust.tables.matrix import Doubles, Matrix, Scaling, learn_scaling, rescale, summarize
+from protoclust.tables.matrix import Matrix
 from protoclust.tables.methods import check_method
 from protoclust.tables.model import Assignment, Part, Rows, TableModel, split_groups, take_rows
+from protoclust.tables.names import extend, look_up, read_classes
+from protoclust.tables.scaling import Scaling, learn_scaling, rescale, summarize
 from protoclust.tables.table import MOST_CATEGORIES, Source, Table
 from protoclust.tables.training import Trainer
 from protoclust.tables.words import count, listing, quote
@@ -165,7 +167,7 @@ def _resume(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str
     if model.method == "kprototypes" and isinstance(table, Table):
         for name, categories in model.features.items():
             if categories and table.columns.matches(name):
-                _extend(categories, list(table.census(name).counts), MOST_CATEGORIES)
+                extend(categories, list(table.census(name).counts), MOST_CATEGORIES)
     matrix, used = model.read(table), set(resolve(model.features))
     categorical = resolve(name for name, values in model.features.items() if values)
     conflicts |= {
@@ -182,13 +184,6 @@ def _resume(table: Source, recipe: Recipe) -> tuple[TableModel, Matrix, dict[str
     used.update(resolve([*model.id, model.by, model.target]))
     others = (name for name in table.columns.names if name not in used)
     return model, matrix, dict.fromkeys(others, "not in the earlier model")
-
-
-def _extend(names: list[str], texts: list[str], most: int) -> None:
-    """Add the new ones among `texts` at the end, where they change no earlier name's place."""
-    is_new = look_up(texts, names) == -2
-    new = {cells.category_key(text): text for text, flag in zip(texts, is_new, strict=True) if flag}
-    names += map(cells.spelling, list(new.values())[: max(most - len(names), 0)])
 
 
 def _check(table: Source, model: TableModel, recipe: Recipe, ks: Sequence[int]) -> None:
@@ -224,7 +219,7 @@ def _read_target(table: Source, model: TableModel) -> NDArray[np.int32] | None:
         raise ValueError(f"{quote(model.target)} has over {MOST_CATEGORIES:,} classes.")
     if model.parts and (new := [n for n in names if look_up([n], model.classes)[0] < 0]):
         raise ValueError(f"the earlier model has no prototypes for {listing(new)}. Fit afresh.")
-    _extend(model.classes, names, MOST_CATEGORIES)
+    extend(model.classes, names, MOST_CATEGORIES)
     if n_unknown := int((codes < 0).sum()):
         table.workspace.note(
             f"{count(n_unknown, 'row')} with no class: placed, but not learned from"

@@ -3,119 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables.columns import Features, look_up
-from protoclust.tables.table import Source, Table, Vectors, Workspace, cut
+from protoclust.tables.encoding import Encoding
+from protoclust.tables.names import look_up
+from protoclust.tables.scaling import Summary, summarize
+from protoclust.tables.table import Source, Table, Vectors
 from protoclust.tables.words import count, listing, quote
+from protoclust.tables.workspace import Workspace, cut
 
-Doubles = NDArray[np.float64]
 MOST_INDICATORS = 2_000
 _LARGEST = 1e150  # so that squares stay finite
-
-
-class Encoding:
-    """Where each feature lies in the matrix. A gap is NaN.
-
-    A category is its place in its list or, if `one_hot`, a 1 among a column for each.
-    """
-
-    def __init__(self, features: Features, one_hot: bool) -> None:
-        self.features, self.one_hot = features, one_hot
-        widths = [len(values) if values and one_hot else 1 for values in features.values()]
-        edges = [0, *accumulate(widths)]
-        self.width = edges[-1]
-        self.spans = {
-            name: slice(*pair) for name, pair in zip(features, pairwise(edges), strict=True)
-        }
-        self.is_number = np.array([not values for values in features.values()], bool).repeat(widths)
-        self.is_code = ~self.is_number & (not one_hot)
-
-    def encode(self, read: dict[str, NDArray[Any]], rows: slice) -> Doubles:
-        """Some rows, transposed, from each feature's numbers or places. Gaps are below 0."""
-        columns = np.empty((self.width, rows.stop - rows.start))
-        for name, categories in self.features.items():
-            values, span = read[name][rows], self.spans[name]
-            is_spread = categories is not None and self.one_hot
-            columns[span] = (
-                values == np.arange(span.stop - span.start)[:, None] if is_spread else values
-            )
-            if categories is not None:
-                columns[span, values < 0] = np.nan
-        return columns
-
-    def decode(self, row: NDArray[Any]) -> dict[str, Any]:
-        """The numbers and the most usual categories that a centre stands for."""
-        decoded: dict[str, Any] = {}
-        for name, values in self.features.items():
-            part = row[self.spans[name]]
-            if values is None:
-                decoded[name] = float(part[0])
-            else:
-                place = int(part.argmax() if self.one_hot else part[0])
-                decoded[name] = values[place] if place >= 0 else None
-        return decoded
-
-    def spread_out(self, X: NDArray[Any], most: int) -> tuple[Doubles, list[str]]:
-        """Rows with a 0 or 1 for each of the `most` usual categories, and the columns' names."""
-        columns, names = [], []
-        for name, values in self.features.items():
-            part = X[:, self.spans[name]]
-            if values is None:
-                columns.append(part)
-                names.append(name)
-            else:
-                shown = values[:most]
-                columns.append(part[:, :most] if self.one_hot else part == np.arange(len(shown)))
-                names += [f"{name} = {value}" for value in shown]
-        return np.hstack(columns, dtype=np.float64), names
-
-
-class Summary(NamedTuple):
-    """For each column, of the values that are not missing."""
-
-    n: Doubles
-    mean: Doubles
-    squares: Doubles  # about the mean
-    low: Doubles
-    high: Doubles
-
-    @classmethod
-    def of(cls, columns: Doubles) -> Summary:
-        """`columns` has a row for each column, and is overwritten."""
-        low, high = columns.min(axis=1), columns.max(axis=1)
-        n, gaps = np.full(len(columns), float(columns.shape[1])), None
-        if np.isnan(low).any():
-            low, high = np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)
-            gaps = np.isnan(columns)
-            n -= gaps.sum(axis=1)
-            columns[gaps] = 0
-        with np.errstate(all="ignore"):  # The range shows any value that is too large.
-            mean = columns.sum(axis=1) / np.maximum(n, 1)
-            columns -= mean[:, None]
-            if gaps is not None:
-                columns[gaps] = 0
-            return cls(n, mean, np.einsum("ij,ij->i", columns, columns), low, high)
-
-    @classmethod
-    def join(cls, parts: Sequence[Summary]) -> Summary:
-        n, mean, squares, low, high = map(np.array, zip(*parts, strict=True))
-        with np.errstate(all="ignore"):
-            overall = (n * mean).sum(axis=0) / np.maximum(n.sum(axis=0), 1)
-            squares = (squares + n * np.square(mean - overall)).sum(axis=0)
-        return cls(n.sum(axis=0), overall, squares, np.fmin.reduce(low), np.fmax.reduce(high))
-
-
-class Scaling(TypedDict):
-    """A gap becomes `fill`, and then every value becomes (value - shift) / scale."""
-
-    fill: Doubles
-    shift: Doubles
-    scale: Doubles
 
 
 class Matrix(NamedTuple):
@@ -185,10 +86,6 @@ def load_matrix(table: Source, encoding: Encoding) -> Matrix:
     return Matrix(X, encoding, summary, missing, unseen)
 
 
-def summarize(X: NDArray[Any]) -> Summary:
-    return Summary.join([Summary.of(X[block].T.astype(np.float64)) for block in cut(*X.shape)])
-
-
 def _load_vectors(table: Vectors, encoding: Encoding) -> tuple[NDArray[Any], Summary]:
     if not encoding.is_number.all():
         raise ValueError("an array holds only numbers, but the model has categories too.")
@@ -242,41 +139,3 @@ def _load_table(table: Table, encoding: Encoding) -> tuple[NDArray[Any], Summary
             f"({listing(strangers[name], 5)})"
         )
     return X, Summary.join(summaries), unseen
-
-
-def learn_scaling(
-    summary: Summary, encoding: Encoding, standardize: bool, fallback: Scaling | None = None
-) -> Scaling:
-    """The scaling of some rows. Where they have no values or no spread, `fallback` decides."""
-    mean = np.where(summary.n > 0, summary.mean, fallback["fill"] if fallback else 0)
-    deviation = np.sqrt(summary.squares / np.maximum(summary.n, 1))
-    deviation = np.where(deviation > 0, deviation, summary.high - summary.low)  # on underflow
-    deviation = np.where(
-        summary.high > summary.low, deviation, fallback["scale"] if fallback else 1
-    )
-    is_scaled = encoding.is_number & standardize
-    return {
-        "fill": np.where(encoding.is_code, np.nan, mean),
-        "shift": np.where(is_scaled, mean, 0),
-        "scale": np.where(is_scaled, deviation, 1),
-    }
-
-
-def rescale(
-    workspace: Workspace, X: NDArray[Any], scaling: Scaling, has_gaps: bool
-) -> NDArray[Any]:
-    """X filled and scaled: in place, unless it is read-only."""
-    if not (has_gaps or scaling["shift"].any() or (scaling["scale"] != 1).any()):
-        return X
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
-    scaled = X if X.flags.writeable else workspace.allocate((len(X), X.shape[1]), dtype)
-
-    def convert(block: slice) -> None:
-        for rows in cut(block.stop - block.start, X.shape[1]):
-            values, out = X[block][rows], scaled[block][rows]
-            if has_gaps:
-                values = np.where(np.isnan(values), scaling["fill"], values)
-            np.divide(values - scaling["shift"], scaling["scale"], out=out)
-
-    workspace.map(convert, cut(*X.shape, n_values=2**22))
-    return scaled

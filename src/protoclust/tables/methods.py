@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import protoclust
-from protoclust.tables.matrix import Doubles, Encoding
-from protoclust.tables.table import Workspace, cut
+from protoclust.tables.encoding import Doubles, Encoding
+from protoclust.tables.workspace import Workspace, cut
 
 METHODS = ("kmeans", "minibatch", "kprototypes", "gmm", "lvq")
 _METRICS = {"kmeans": ("cosine", "manhattan"), "lvq": ("cosine", "manhattan")}

@@ -11,14 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust.tables import cells
-from protoclust.tables.columns import Features, read_classes
+from protoclust.tables.encoding import Doubles, Encoding, Features
 from protoclust.tables.features import refuse_totals
 from protoclust.tables.layout import Dialect
-from protoclust.tables.matrix import Doubles, Encoding, Matrix, Scaling, load_matrix, rescale
+from protoclust.tables.matrix import Matrix, load_matrix
 from protoclust.tables.methods import Method
+from protoclust.tables.names import read_classes
 from protoclust.tables.reading import open_table
-from protoclust.tables.table import Source, Table, cut
+from protoclust.tables.scaling import Scaling, rescale
+from protoclust.tables.table import Source, Table
 from protoclust.tables.words import count, listing, natural_key, quote
+from protoclust.tables.workspace import cut
 
 Rows = slice | NDArray[np.intp]
 NO_CLUSTER = -1

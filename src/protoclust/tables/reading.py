@@ -20,9 +20,10 @@ from protoclust._engine.extras import require
 from protoclust._engine.threads import count_threads
 from protoclust.tables.database import connect, files, stage
 from protoclust.tables.layout import MOST_COLUMNS, Dialect
-from protoclust.tables.table import Columns, Source, Table, Vectors, Workspace
+from protoclust.tables.table import Columns, Source, Table, Vectors
 from protoclust.tables.text import TextFile
 from protoclust.tables.words import count, listing, natural_key
+from protoclust.tables.workspace import Workspace
 
 _GZIP, _PARQUET, _NUMPY = b"\x1f\x8b", b"PAR1", b"\x93NUMPY"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

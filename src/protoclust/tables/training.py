@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 import protoclust
 from protoclust._engine.extras import require
+from protoclust._engine.sampling import sample
 from protoclust.tables.database import memory_bytes
 from protoclust.tables.methods import Method, share_prototypes
-from protoclust.tables.table import Workspace, cut
 from protoclust.tables.words import count
+from protoclust.tables.workspace import Workspace, cut
 
 _BYTES_PER_COPIED_CELL = 64  # the most that a method takes if it does not read rows in place
 _MOST_ROWS_TO_CHOOSE_ON = 200_000
@@ -84,13 +85,6 @@ class Trainer:
         if name == "kprototypes" and (is_empty := np.isnan(X).all(axis=0)).any():
             X = np.where(is_empty, -1, X)  # a category that no row will ever match
         return X, classes
-
-
-def sample(n_rows: int, most: int, seed: int) -> slice | NDArray[np.intp]:
-    """All the rows, or `most` of them at random and in order."""
-    if n_rows <= most:
-        return slice(None)
-    return np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))
 
 
 def _fit_remotely(estimator: Any, X: NDArray[Any], scheduler: str) -> None:

@@ -12,8 +12,9 @@ import numpy as np
 from protoclust.tables import cells
 from protoclust.tables.database import identifier, literal, literals, spell_path
 from protoclust.tables.model import Assignment
-from protoclust.tables.table import Source, Table, Workspace
+from protoclust.tables.table import Source, Table
 from protoclust.tables.words import count, quote
+from protoclust.tables.workspace import Workspace
 
 FORMATS = {
     ".csv": "FORMAT csv, COMPRESSION none",

@@ -1,0 +1,70 @@
+"""Where the columns of a table lie in a matrix of numbers."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Doubles = NDArray[np.float64]
+# The columns that are clustered, in order: each with its categories, or None if it has numbers.
+Features = dict[str, list[str] | None]
+
+
+class Encoding:
+    """Where each feature lies in the matrix. A gap is NaN.
+
+    A category is its place in its list or, if `one_hot`, a 1 among a column for each.
+    """
+
+    def __init__(self, features: Features, one_hot: bool) -> None:
+        self.features, self.one_hot = features, one_hot
+        widths = [len(values) if values and one_hot else 1 for values in features.values()]
+        edges = [0, *accumulate(widths)]
+        self.width = edges[-1]
+        self.spans = {
+            name: slice(*pair) for name, pair in zip(features, pairwise(edges), strict=True)
+        }
+        self.is_number = np.array([not values for values in features.values()], bool).repeat(widths)
+        self.is_code = ~self.is_number & (not one_hot)
+
+    def encode(self, read: dict[str, NDArray[Any]], rows: slice) -> Doubles:
+        """Some rows, transposed, from each feature's numbers or places. Gaps are below 0."""
+        columns = np.empty((self.width, rows.stop - rows.start))
+        for name, categories in self.features.items():
+            values, span = read[name][rows], self.spans[name]
+            is_spread = categories is not None and self.one_hot
+            columns[span] = (
+                values == np.arange(span.stop - span.start)[:, None] if is_spread else values
+            )
+            if categories is not None:
+                columns[span, values < 0] = np.nan
+        return columns
+
+    def decode(self, row: NDArray[Any]) -> dict[str, Any]:
+        """The numbers and the most usual categories that a centre stands for."""
+        decoded: dict[str, Any] = {}
+        for name, values in self.features.items():
+            part = row[self.spans[name]]
+            if values is None:
+                decoded[name] = float(part[0])
+            else:
+                place = int(part.argmax() if self.one_hot else part[0])
+                decoded[name] = values[place] if place >= 0 else None
+        return decoded
+
+    def spread_out(self, X: NDArray[Any], most: int) -> tuple[Doubles, list[str]]:
+        """Rows with a 0 or 1 for each of the `most` usual categories, and the columns' names."""
+        columns, names = [], []
+        for name, values in self.features.items():
+            part = X[:, self.spans[name]]
+            if values is None:
+                columns.append(part)
+                names.append(name)
+            else:
+                shown = values[:most]
+                columns.append(part[:, :most] if self.one_hot else part == np.arange(len(shown)))
+                names += [f"{name} = {value}" for value in shown]
+        return np.hstack(columns, dtype=np.float64), names

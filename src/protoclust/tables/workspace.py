@@ -1,0 +1,51 @@
+"""The memory, disk and threads that the work on one table may use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust.tables.database import memory_bytes
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What the work on one table may use. It ends when the table is closed."""
+
+    folder: Path
+    database: Any
+    n_threads: int
+    note: Callable[[str], None]
+
+    def allocate(self, shape: tuple[int, int], dtype: Any = np.float64) -> NDArray[Any]:
+        """An empty matrix: on disk if it would crowd the memory."""
+        n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
+        if n_bytes <= memory_bytes() // 4:
+            return np.empty(shape, dtype)
+        path = self.folder / uuid4().hex
+        with open(path, "wb") as file:  # A full disk is an error now, and would be a crash later.
+            for start in range(0, n_bytes, 2**24):
+                file.write(bytes(min(2**24, n_bytes - start)))
+        return np.memmap(path, dtype, "r+", shape=shape)
+
+    def map(self, task: Callable[[slice], T], blocks: Sequence[slice]) -> list[T]:
+        """`task` of each block of rows, on all the threads."""
+        if len(blocks) == 1:
+            return [task(blocks[0])]
+        with ThreadPoolExecutor(self.n_threads) as pool:
+            return list(pool.map(task, blocks))
+
+
+def cut(n_rows: int, width: int, *, n_values: int = 2**17) -> list[slice]:
+    """Blocks of rows that hold about `n_values` each: by default, few enough for a core's cache."""
+    step = max(n_values // max(width, 1), 1)
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

@@ -30,6 +30,19 @@ def test_every_criterion_finds_four_clear_groups(estimator, rows, criterion):
     assert metrics.adjusted_rand_score(GROUPS, result.best_estimator.predict(rows)) == 1
 
 
+@pytest.mark.parametrize("direction", [[1], [1, 2, -1]])
+@pytest.mark.parametrize("k", [2, 3, 4])
+def test_the_default_finds_groups_that_lie_on_a_line(k, direction):
+    rows = np.outer(np.arange(300) % k * 10 + np.random.default_rng(0).normal(size=300), direction)
+    result = choose_k(rows, range(2, 11), random_state=0)
+    assert (result.best_k, result.criterion) == (k, "silhouette")
+
+
+def test_the_default_finds_ruspinis_groups_when_standardized(reference_data):
+    rows = np.loadtxt(reference_data / "mssc/ruspini.txt")
+    assert choose_k(rows / rows.std(axis=0), range(2, 11), random_state=0).best_k == 4
+
+
 def test_the_table_holds_the_indices():
     result = choose_k(X, [1, 4], random_state=0)
     labels, row = result.best_estimator.labels_, result.table[1]

@@ -79,8 +79,8 @@ def choose_k(
         Its objective is the inertia or, for a mixture, minus the mean log-likelihood.
     criterion : str, default="auto"
         "silhouette", "calinski_harabasz", "davies_bouldin", "dunn", "elbow", "gap" or "bic".
-        "auto" is "bic" for a mixture, "calinski_harabasz" for Euclidean k-means, and otherwise
-        "silhouette".
+        "auto" is "bic" for a mixture, and otherwise "silhouette". For Euclidean k-means it is
+        "calinski_harabasz", if the k which that picks has a silhouette within a tenth of the best.
     random_state : int, RandomState or Generator, optional
         Seeds the sample and the fits. By default the estimator's own does.
 
@@ -104,7 +104,6 @@ def choose_k(
     criterion = check_choice("criterion", criterion, ("auto", *CRITERIA))
     seed = draw_seed(template.random_state if random_state is None else random_state)
     judge = _Judge(X, template, seed)
-    criterion = judge.default_criterion if criterion == "auto" else criterion
 
     table: list[dict[str, Any]] = []
     models: list[Any] = []
@@ -117,6 +116,7 @@ def choose_k(
             if report:
                 report(1)
     _add_elbows(table, judge.is_mixture)
+    criterion = judge.default_criterion(table) if criterion == "auto" else criterion
     best = models[index := _pick(table, criterion)].set_params(verbose=template.verbose)
     if not judge.is_mixture:
         best.labels_ = best.predict(X)
@@ -136,12 +136,18 @@ class _Judge:
         self.sample_size = SAMPLE_SIZE if n_rows > SAMPLE_SIZE else None
         self.sample = sample(n_rows, SAMPLE_SIZE, seed)
 
-    @property
-    def default_criterion(self) -> str:
+    def default_criterion(self, table: list[dict[str, Any]]) -> str:
+        """Calinski-Harabasz sees small clusters beside large ones, which the silhouette misses.
+
+        But where the rows spread in only a direction or two it keeps rising with k.
+        """
         if self.is_mixture:
             return "bic"
-        is_plain = self.metric == "euclidean" and not self.is_table
-        return "calinski_harabasz" if is_plain else "silhouette"
+        if self.metric != "euclidean" or self.is_table:
+            return "silhouette"
+        own = table[_pick(table, "calinski_harabasz")]["silhouette"]
+        best = max(row["silhouette"] or 0 for row in table)
+        return "silhouette" if own is not None and own < 0.9 * best else "calinski_harabasz"
 
     def fit(self, X: Any, k: int) -> Any:
         size = {"n_components" if self.is_mixture else "n_clusters": k}

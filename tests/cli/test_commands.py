@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import protoclust
-from protoclust.cli import options
+from protoclust import selection
+from protoclust.cli import commands, options
 from protoclust.tables import methods
 from tests.tables.samples import HEADER, customers, true_groups, write
 
@@ -163,8 +164,9 @@ def test_best_k_at_the_top_of_the_range_is_pointed_out(run):
     assert "the best k is the largest" in run("fit customers.csv -k 2..3").err
 
 
-def test_options_offer_every_method():
+def test_options_offer_every_method_and_criterion():
     assert options.METHODS == methods.METHODS
+    assert ("auto", *selection.CRITERIA) == commands._CRITERIA
 
 
 def test_every_reference_table_works_as_it_is(run, reference_data):

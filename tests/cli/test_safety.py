@@ -148,3 +148,13 @@ def test_module_runs_without_pandas_or_pyarrow_in_an_ascii_locale(tmp_path):
     )
     assert out.splitlines()[1].startswith("000,2,")
     assert out.splitlines()[1].endswith(",senioré")
+
+
+def test_ctrl_c_does_not_wait_for_the_estimators_to_be_imported():
+    out = python(
+        "import sys; from protoclust.cli.imports import importing_estimators\n"
+        "try:\n"
+        "    with importing_estimators(): raise KeyboardInterrupt\n"
+        "except KeyboardInterrupt: print('protoclust.kmeans' in sys.modules)"
+    )
+    assert out == "False\n"

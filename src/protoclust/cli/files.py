@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ import click
 import protoclust
 from protoclust._engine.extras import require
 from protoclust._engine.files import replacing
+from protoclust.cli.imports import import_estimators, importing_estimators
 from protoclust.cli.printing import note, working
 from protoclust.tables import Assignment, Dialect, Roles, TableModel, open_table
 from protoclust.tables.reading import parquet_files
@@ -36,31 +34,14 @@ def reading(
     """Open a table. Importing the estimators takes a second, so that happens meanwhile."""
     require("duckdb", "cli")
     with ExitStack() as stack:
-        with working("reading"), ThreadPoolExecutor(1) as pool:
-            pool.submit(_import_estimators)
+        with working("reading"), importing_estimators():
             opening = open_table(source, dialect, verbatim=verbatim, n_jobs=n_jobs, note=note)
             table = stack.enter_context(opening)
         yield table
 
 
-def _import_estimators() -> None:
-    """A third of the time would go on collecting garbage, and on a pandas that is never used."""
-    if "sklearn" in sys.modules:
-        return
-    gc.disable()
-    unwanted = dict.fromkeys({"pandas"} - sys.modules.keys())
-    sys.modules.update(unwanted)  # type: ignore[arg-type]  # None makes an import fail.
-    try:
-        import_module("protoclust.kmeans")
-    finally:
-        for name in unwanted:
-            del sys.modules[name]
-        gc.freeze()
-        gc.enable()
-
-
 def load_model(path: str) -> TableModel:
-    _import_estimators()
+    import_estimators()
     try:
         model = protoclust.load(path)
     except OSError as error:

@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from sklearn import cluster
 
 import protoclust as pc
 from protoclust.distances import MinkovDM
+from protoclust.tables import open_table
+from tests.tables.samples import HEADER, customers, fit, true_groups
 
 X = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
 NAMES = np.array(["a", "b", "c"], object)[np.arange(60) % 3]
@@ -60,6 +63,33 @@ def test_version_1_files_open(name):
         np.testing.assert_allclose(output(model, MODELS[name][1]), expected[name], 1e-3, 1e-5)
 
 
+def stores(n_stores):
+    frames = (pd.DataFrame(customers(seed=seed), columns=HEADER) for seed in range(n_stores))
+    return pd.concat(frame.assign(store=f"s{place}") for place, frame in enumerate(frames))
+
+
+@pytest.mark.parametrize(("version", "n_stores"), [(1, 2), (2, 8)])
+def test_stored_table_models_open(version, n_stores):
+    model = pc.load(Path(__file__).parent / "models" / f"table-{version}.npz")
+    rows = stores(n_stores)
+    assert (model.id, model.by, len(model.parts)) == (["id"], "store", n_stores)
+    assert_array_equal(model.predict(rows), true_groups(len(rows)))
+    own = rows[(rows["store"] == f"s{n_stores - 1}") & (rows["plan"] == "gold")]
+    means = own[["age", "spend"]].astype(float).mean().to_dict()
+    assert model.centres(f"s{n_stores - 1}")[1] == pytest.approx(means | {"plan": "gold"})
+
+
+def test_many_groups_share_few_members(path):
+    model = fit(stores(40), method="gmm", roles={"by": "store"}).model
+    pc.save(model, path)
+    with np.load(path) as archive:
+        assert len(archive) < 60
+    for part, loaded in zip(model.parts.values(), pc.load(path).parts.values(), strict=True):
+        assert_equal(vars(loaded.pop("estimator")), vars(part.pop("estimator")))
+        assert_equal(loaded, part)
+        assert loaded["numbers"].dtype == np.int32
+
+
 def test_numpy_opens_a_model_without_pickle(path):
     with np.load(path) as archive:
         header = json.loads(archive["header"].tobytes())
@@ -106,8 +136,8 @@ def rewrite(path, old, new):
         (lambda path: path.write_text("x,y\n1,2\n"), "not a protoclust model"),
         (lambda path: np.savez(path, X=X), "no header"),
         (lambda path: np.savez(path, header=np.array([print], object)), "not a protoclust model"),
-        (lambda path: np.savez_compressed(path, header=np.zeros(10**7, "u1")), "claims"),
-        (lambda path: rewrite(path, b'"version": 1', b'"version": 2'), "upgrade"),
+        (lambda path: np.savez_compressed(path, header=np.zeros(10**7, "u1")), "compressed"),
+        (lambda path: rewrite(path, b'"version": 2', b'"version": 3'), "upgrade"),
         (lambda path: rewrite(path, b'"KMeans"', b'"Popen"'), "does not know"),
         (lambda path: rewrite(path, b'"array_0"', b'"array_9"'), "damaged"),
     ],
@@ -144,3 +174,71 @@ def test_an_array_that_claims_terabytes_is_refused(path):
             archive.writestr(name, content.replace(b"(60,), }" + 10 * b" ", b"(600000000000,), }"))
     with pytest.raises(ValueError, match="claims"):
         pc.load(path)
+
+
+def test_an_empty_array_cannot_claim_endless_rows(path):
+    rewrite(path, b'{"array": "array_0"}', b'{"tuple": {"array": "array_0"}}')
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    np.savez(path, **arrays | {"array_0": np.empty((10**6, 0))})
+    with pytest.raises(ValueError, match=r"claims the shape \(1000000, 0\)"):
+        pc.load(path)
+
+
+def test_packed_arrays_cannot_share_their_values(path, monkeypatch):
+    monkeypatch.setattr(pc.persistence, "_MOST_OWN_MEMBERS", 0)
+    pc.save(pc.KMeans(init=[np.zeros(3), np.ones(3)]), path)
+    assert_array_equal(pc.load(path).init, [[0, 0, 0], [1, 1, 1]])
+    rewrite(path, b'"packed_float64", 3', b'"packed_float64", 0')
+    with pytest.raises(ValueError, match="out of order"):
+        pc.load(path)
+
+
+def edits(path):
+    """Rewrite a model file in turn with each array reshaped, and each whole number changed."""
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    header = arrays["header"].tobytes()
+    changes = [
+        {name: edited}
+        for name, array in arrays.items()
+        if name != "header" and array.ndim
+        for edited in (array[:-1], array[..., :1], array[None], np.full_like(array, 2**30))
+    ]
+    for number in re.finditer(rb"(?<=[ \[])\d+(?=[,\]}])", header):
+        for value in (b"-1", b"1000000000000"):
+            text = header[: number.start()] + value + header[number.end() :]
+            changes.append({"header": np.frombuffer(text, np.uint8)})
+    for change in changes:
+        np.savez(path, **arrays | change)
+        yield path
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("method", ["kmeans", "kprototypes", "gmm", "lvq"])
+def test_an_edited_table_model_is_refused_or_places_the_rows(method, path, monkeypatch):
+    monkeypatch.setattr(pc.persistence, "_MOST_OWN_MEMBERS", 4)
+    rows, n_refused = stores(1), 0
+    pc.save(
+        fit(rows, method=method, roles={"target": "plan"} if method == "lvq" else {}).model, path
+    )
+    with open_table(rows) as table:
+        for edited in edits(path):
+            try:
+                assert set(pc.load(edited).assign(table).clusters) <= {0, 1, 2}
+            except ValueError:
+                n_refused += 1
+    assert n_refused > 20
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MODELS)
+def test_an_edited_estimator_is_refused_or_answers_for_every_row(name, path):
+    (model, rows), n_refused = MODELS[name], 0
+    pc.save(model.fit(rows, NAMES), path)
+    for edited in edits(path):
+        try:
+            assert len(output(pc.load(edited), rows)) == len(rows)
+        except (ValueError, TypeError):
+            n_refused += 1
+    assert n_refused

@@ -6,6 +6,8 @@ import json
 import math
 import os
 import zipfile
+from collections import Counter
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +17,9 @@ import protoclust
 from protoclust._engine.blocks import is_dask
 from protoclust._engine.files import replacing
 
-FORMAT, VERSION = "protoclust", 1
+FORMAT, VERSION = "protoclust", 2
+# A member costs a tenth of a millisecond, so past this many, small arrays share theirs.
+_MOST_OWN_MEMBERS, _MOST_PACKED_BYTES = 50, 2**16
 _MOST_HEADER_BYTES = 2**30
 
 # The only classes that a file can name, and where each lives.
@@ -46,7 +50,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if not _is_ours(model):
         raise TypeError(f"save takes one of protoclust's estimators, not {type(model).__name__}.")
-    arrays: dict[str, Any] = {}
+    arrays = _Arrays()
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -57,7 +61,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if len(text) > _MOST_HEADER_BYTES:
         raise ValueError(f"The model's parameters and text take over {_MOST_HEADER_BYTES} bytes.")
     with replacing(path) as temporary, open(temporary, "wb") as file:
-        np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+        np.savez(file, header=np.frombuffer(text, np.uint8), **arrays.members())
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -83,21 +87,44 @@ def _class_named(name: str) -> Any:
     return getattr(import_module(f"protoclust.{_CLASSES[name]}"), name)
 
 
-def _encode(value: Any, arrays: dict[str, Any], place: str) -> Any:
+class _Arrays:
+    """The arrays on their way into a file."""
+
+    def __init__(self) -> None:
+        self.own: dict[str, Any] = {}
+        self.packs: dict[str, list[Any]] = {}  # flat arrays of one type
+        self.lengths: Counter[str] = Counter()
+
+    def add(self, array: Any) -> dict[str, Any]:
+        is_small = array.nbytes <= _MOST_PACKED_BYTES and array.dtype.kind in "biuf"
+        if len(self.own) < _MOST_OWN_MEMBERS or not is_small:
+            self.own[name := f"array_{len(self.own)}"] = array
+            return {"array": name}
+        name = f"packed_{array.dtype.name}"
+        self.packs.setdefault(name, []).append(array.ravel())
+        self.lengths[name] += array.size
+        return {"packed": [name, self.lengths[name] - array.size, array.shape]}
+
+    def members(self) -> dict[str, Any]:
+        return self.own | {name: np.concatenate(pack) for name, pack in self.packs.items()}
+
+
+def _encode(value: Any, arrays: _Arrays, place: str) -> Any:
     """JSON for `value`. Every object in it has one key, which says what it stands for."""
 
     def each(values: Any) -> list[Any]:
         return [_encode(item, arrays, place) for item in values]
 
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, (np.ndarray, np.generic)) and not value.dtype.hasobject:
-        name = f"array_{len(arrays)}"
-        arrays[name] = np.asarray(value)
-        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+        stored = arrays.add(np.asarray(value))
+        return stored if isinstance(value, np.ndarray) else {"scalar": stored.get("array", stored)}
     if isinstance(value, np.ndarray):
         return {"objects": [value.shape, each(value.ravel())]}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
-    if value is None or isinstance(value, (str, int, float)):
+    if isinstance(value, (str, int, float)):
         return value
     if isinstance(value, list):
         return each(value)
@@ -137,11 +164,16 @@ class _Refusal(Exception):
 class _Reader:
     def __init__(self, archive: zipfile.ZipFile, file_size: int) -> None:
         self.archive = archive
+        self.file_size = file_size
         self.bytes_left = file_size  # Members are stored plain, so honest ones fit the file.
+        self.packs: dict[str, Any] = {}
+        self.n_unpacked: Counter[str] = Counter()
 
     def model(self) -> Any:
         if "header.npy" not in self.archive.namelist():
             raise _Refusal("is not a protoclust model: it has no header")
+        if any(member.compress_type != zipfile.ZIP_STORED for member in self.archive.infolist()):
+            raise _Refusal("has been compressed, and a model file must stay as it was saved")
         header = json.loads(self.array("header", _MOST_HEADER_BYTES).tobytes())
         if header["format"] != FORMAT:
             raise _Refusal("is not a protoclust model")
@@ -159,8 +191,8 @@ class _Reader:
             is_first = np.lib.format.read_magic(member) == (1, 0)
             read = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
             shape, _, dtype = read(member)
-            n_bytes = math.prod(shape) * max(dtype.itemsize, 1)
-            if not 0 <= n_bytes <= min(self.bytes_left, most_bytes):
+            n_bytes = self.count(name, shape) * max(dtype.itemsize, 1)
+            if n_bytes > min(self.bytes_left, most_bytes):
                 raise _Refusal(f"is damaged: its {name} claims {n_bytes} bytes")
             self.bytes_left -= n_bytes
             member.seek(0)
@@ -168,6 +200,22 @@ class _Reader:
             if member.read(1):  # Reading to the end is also what checks the checksum.
                 raise _Refusal(f"is damaged: its {name} is longer than it claims")
             return array
+
+    def unpack(self, name: str, start: int, shape: list[int]) -> Any:
+        """The next array of a shared member. None may overlap, or a small file could seem vast."""
+        if name not in self.packs:
+            self.packs[name] = self.array(name)
+        if start != self.n_unpacked[name] or self.packs[name].ndim != 1:
+            raise _Refusal(f"is damaged: the arrays in its {name} are out of order")
+        self.n_unpacked[name] += self.count(name, shape)
+        return self.packs[name][start : self.n_unpacked[name]].reshape(shape)
+
+    def count(self, name: str, shape: Sequence[int]) -> int:
+        """The values in an array. Even an empty one may not claim endless rows."""
+        is_sound = len(shape) <= 64 and all(type(side) is int and side >= 0 for side in shape)
+        if not is_sound or math.prod(filter(None, shape)) > self.file_size:
+            raise _Refusal(f"is damaged: its {name} claims the shape {str(shape)[:60]}")
+        return math.prod(shape)
 
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -178,8 +226,10 @@ class _Reader:
         match kind:
             case "array":
                 return self.array(content)
+            case "packed":
+                return self.unpack(*content)
             case "scalar":
-                return self.array(content)[()]
+                return (self.array if isinstance(content, str) else self.decode)(content)[()]
             case "objects":
                 return np.fromiter(self.decode(content[1]), object).reshape(content[0])
             case "float":
@@ -193,8 +243,26 @@ class _Reader:
             case "model" if content[0] in _CLASSES:
                 model = object.__new__(_class_named(content[0]))
                 vars(model).update({name: self.decode(item) for name, item in content[1].items()})
+                _check(model)
                 return model
         raise _Refusal(f"holds something that this protoclust does not know: {str(value)[:60]}")
+
+
+def _check(model: Any) -> None:
+    """Refuse the mismatches that a model would not name by itself once it is used."""
+    name = type(model).__name__
+    if name == "TableModel":
+        model.check()
+    elif hasattr(model, "is_categorical_"):
+        flags, sizes = model.is_categorical_, list(map(len, model.categories_))
+        means = model.means_ if name == "MinkovDM" else model._means
+        is_sound = flags.dtype == bool and flags.shape == (model.n_features_in_,) and all(sizes)
+        is_sound &= flags.sum() == len(sizes) and means.shape == (len(flags) - len(sizes),)
+        if name == "MinkovDM":
+            shapes = [(size + 1, len(model.classes_)) for size in sizes]
+            is_sound &= [shares.shape for shares in model.shares_] == shapes
+        if not is_sound:
+            raise _Refusal(f"is damaged: the columns of its {name} do not fit together")
 
 
 def _bit_generator(state: dict[str, Any]) -> Any:

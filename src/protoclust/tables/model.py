@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, TypedDict
 
 import numpy as np
@@ -195,6 +196,29 @@ class TableModel:
         if isinstance(table, Table):
             refuse_totals(table, matrix)
         return matrix
+
+    def check(self) -> None:
+        """Refuse a model whose pieces do not fit together, as those of an edited file may not."""
+        names = [*self.verbatim, *self.features, *(self.classes or ())]
+        names += chain.from_iterable(filter(None, self.features.values()))
+        if not self.parts or not all(isinstance(name, str) for name in names):
+            raise ValueError("it has no clusters, or a name that is not text.")
+        method = self.get_method()
+        width = method.encoding.width
+        for group, part in self.parts.items():
+            numbers, estimator = part["numbers"], part["estimator"]
+            shapes = {key: np.asarray(values).shape for key, values in part["scaling"].items()}
+            codes = [] if self.classes is None else estimator.prototype_labels_.tolist()
+            if not (
+                method.centres(estimator).shape == (len(numbers), width)
+                and numbers.dtype.kind == "i"
+                and sorted(numbers.tolist()) == list(range(len(part["sizes"])))
+                and shapes == dict.fromkeys(Scaling.__required_keys__, (width,))
+                and isinstance(part["reach"] + part["mean_distance"], float)
+                and all(0 <= code < len(self.classes or ()) for code in codes)
+            ):
+                whose = f"group {quote(group)}" if self.by else "its clusters"
+                raise ValueError(f"the arrays of {whose} do not fit together.")
 
     def get_method(self) -> Method:
         encoding = Encoding(self.features, one_hot=self.method != "kprototypes")

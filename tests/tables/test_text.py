@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from protoclust.tables import open_table, text
+from protoclust.tables import open_table, table, text
 from tests.tables.samples import HEADER, as_text, customers, fit, numbers, write
 
 ROWS = [HEADER, *customers()]
@@ -38,6 +38,11 @@ VARIANTS = {
     "thousands": with_spends(lambda cell: f'"{float(cell):,.2f}"', ","),
     "continental thousands": with_spends(lambda cell: f"{cell[0]}.{cell[1:4]},{cell[5:]}", ";"),
     "spaced thousands": with_spends(lambda cell: f"{cell[0]}\xa0{cell[1:4]},{cell[5:]}", ";"),
+    "dollars": with_spends(lambda cell: f'"${float(cell):,.2f}"', ","),
+    "euros": with_spends(lambda cell: f"{cell[0]}.{cell[1:4]},{cell[5:]}\xa0€", ";"),
+    "one currency sign": edited(4, 2, "$" + ROWS[4][2]),
+    "units that are dashes": spliced(1, ",-,-,\n"),
+    "a rule under the header": spliced(1, "---,---,-----,----\n"),
     "byte order mark": "\ufeff" + CLEAN,
     "crlf": as_text(ROWS, end="\r\n"),
     "cr": as_text(ROWS, end="\r"),
@@ -90,7 +95,15 @@ FAULTS = {
     "line 5 has 'inf' in column 'spend'": edited(4, 2, "inf"),
     "line 5 has '1e200'": edited(4, 2, "1e200"),
     "line 5 has '12,5'": edited(4, 2, '"12,5"'),
-    "line 2 has '$": with_spends("${}".format, ","),
+    "line 4 has '€3'": "a,b\n$1,1\n$2,5\n€3,2\n",
+    "line 4 has '3%'": "a,b\n1,1\n2,5\n3%,2\n",
+    "line 4 has '3'": "a,b\n1%,1\n2%,5\n3,2\n",
+    "line 4 has '2-'": "a,b\n1,1\n2,5\n2-,2\n",
+    "line 4 has '(-3)'": "a,b\n1,1\n2,5\n(-3),2\n",
+    "line 4 has '$3K'": "a,b\n$1,1\n$2,5\n$3K,2\n",
+    "'1.200 €' could have a decimal mark": "a,b\n1.200 €,4\n3.400 €,5\n2.100 €,9\n",
+    "line 5 holds the totals": "who,a\nx,1\ny,5\nz,2\nTotal,8\n",
+    "line 22 holds the totals": "a\n" + "1\n2\n" * 10 + "30\n",
     "line 2 has '2": as_text([HEADER, *([*row[:2], f"2{row[2]} kg", row[3]] for row in ROWS[1:])]),
     "line 5 has a quotation mark": edited(4, 3, '"basic'),
     "line 5 is not UTF-8": edited(4, 3, "café").encode("cp1252"),
@@ -116,6 +129,35 @@ FAULTS = {
 def test_fault_is_named(message, tmp_path):
     with pytest.raises(ValueError, match=re.escape(f"t.csv: {message}")):
         fit(write(tmp_path / "t.csv", FAULTS[message]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("$5|-$1,200.50|$-3|($4.25)|$ (2)| $ -   |7", [5, -1200.5, -3, -4.25, -2, 0, 7]),
+        ("1.200,50 €|-3 €|- €|4,5-", [1200.5, -3, 0, -4.5]),
+        ("5 EUR|EUR 1e-3|R|6", [5, 0.001, np.inf, 6]),
+        ("12%|-2.5 %|0|(50%)|NA", [0.12, -0.025, 0, -0.5, np.nan]),
+        ("(278.81)|278.81-|\N{MINUS SIGN}1|+2", [-278.81, -278.81, -1, 2]),
+        ("\uff11\uff0e\uff15|\uff0d\uff12|3", [1.5, -2, 3]),
+    ],
+)
+def test_amounts_are_numbers(cells, values, tmp_path):
+    path = write(
+        tmp_path / "t.csv", as_text([["a", "b"], *([c, 1] for c in cells.split("|"))], "\t")
+    )
+    np.testing.assert_array_equal(numbers(path, "a"), values)
+
+
+def test_wide_table_of_text_is_read_in_bands(expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "_BAND_WIDTH", 2)
+    rows = [
+        [*row, *(f"{cell}{n}" for n in range(7))]
+        for row, cell in zip(ROWS, "x" + "y" * 60, strict=True)
+    ]
+    result = fit(write(tmp_path / "t.csv", rows))
+    assert [result.left_out[f"x{n}"] for n in range(7)] == ["constant"] * 7
+    np.testing.assert_array_equal(result.assignment.distances, expected.distances)
 
 
 def test_extra_separator_is_not_hidden_by_an_empty_last_cell(tmp_path):
@@ -181,9 +223,9 @@ def test_dialect_settles_what_is_ambiguous(tmp_path):
     ],
 )
 def test_header_is_found(content, names, tmp_path):
-    with open_table(write(tmp_path / "t.csv", content)) as table:
-        assert table.columns.names == names
-        assert table.n_rows == 2
+    with open_table(write(tmp_path / "t.csv", content)) as opened:
+        assert opened.columns.names == names
+        assert opened.n_rows == 2
 
 
 @pytest.mark.parametrize("name", ["d[1].csv", "d?.csv", "*.csv", "it's.csv", "~d.csv", "a=1/d.csv"])
@@ -199,6 +241,13 @@ def test_endless_line_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MOST_LINE_LENGTH", 1000)
     with pytest.raises(ValueError, match="line 2 is longer than 1,000 characters"):
         fit(write(tmp_path / "t.csv", "a,b\n" + "1" * 5000))
+
+
+@pytest.mark.parametrize("filler", " 1(")
+def test_long_cell_among_numbers_is_refused_in_linear_time(filler, tmp_path):
+    """A pattern that backtracks would take hours over these."""
+    with pytest.raises(ValueError, match="line 4 has '1"):
+        fit(write(tmp_path / "t.csv", f"a,b\n1,5\n7,2\n1{filler * 10**6}.x,3\n4,4\n"))
 
 
 def test_long_cell_is_read(tmp_path):

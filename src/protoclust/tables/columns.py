@@ -23,6 +23,13 @@ _KEY_NAME = re.compile(
     r"index level \d+|"
 )
 _DATE_NAME = re.compile(r"(\w+ )?((?<!to )date|datetime|timestamp)|date of \w+")
+_EVENT_NAME = re.compile(
+    r"((member|customer|first|last) )?(joined|created|updated|modified|registered|opened|closed|"
+    r"hired|born|birthday|dob|signup|signed up|started|ended|expires|expiry|since|datum)"
+    r"( at| on)?|\w+ed (at|on)|last (login|visit|seen|purchase)"
+)
+# As spreadsheets count days, 1927 to 2064; as Unix counts seconds and milliseconds, 1989 to 2065.
+_DATE_RANGES = ((10_000, 60_000), (6e8, 3e9), (6e11, 3e12))
 _QUANTITY = re.compile(r"[-+]?\d+([.,]\d+)* ?(?P<unit>[^\d\s]{1,8})")
 _PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 _TAGGED_NUMBER = re.compile(r"#?[A-Za-z]*-?\d+")
@@ -70,17 +77,16 @@ def choose_features(table: Source, roles: Roles) -> tuple[Features, dict[str, st
     chosen, categorical = set(resolve(roles.columns)), set(resolve(roles.categorical))
     if not isinstance(table, Table) and roles.verbatim:
         raise ValueError("an array holds only numbers to cluster: no ids, groups or categories.")
+    named = chosen | categorical
     features: Features = {}
     for name in table.columns.names:
         if name in reserved:
             continue
-        if chosen and name not in chosen | categorical:
+        if chosen and name not in named:
             left_out[name] = "not in --columns"
         elif not isinstance(table, Table):
             features[name] = None
-        elif isinstance(
-            use := _judge(table, name, name in chosen | categorical, name in categorical), str
-        ):
+        elif isinstance(use := _judge(table, name, name in named, name in categorical), str):
             left_out[name] = use
         else:
             features[name] = use
@@ -146,7 +152,10 @@ def _why_no_categories(name: str, census: Census) -> str | None:
 
 
 def is_row_key(table: Source, name: str, values: NDArray[Any]) -> bool:
-    """Whether these whole numbers name their rows, and do not measure them."""
+    """Whether these are whole numbers that name their rows, and do not measure them."""
+    head = values[:1000]  # Most columns fail here, and need no sorting.
+    if (head % 1).any() or len(np.unique(head)) < len(head) or (values % 1).any():
+        return False
     n_rows, ordered = len(values), np.sort(values)
     if n_rows < 3 or (ordered[1:] == ordered[:-1]).any():
         return False
@@ -159,6 +168,17 @@ def is_row_key(table: Source, name: str, values: NDArray[Any]) -> bool:
         or (is_first and n_rows >= 20 and (values == ordered).all())
         or (is_first and n_rows >= 20 and ordered[0] >= 10**7 and ordered[-1] < 10 * ordered[0])
     )
+
+
+def holds_dates(name: str, low: float, high: float, values: NDArray[Any]) -> bool:
+    """Whether these numbers are days such as 20240131, or counted from an epoch and so named."""
+    if 19000101 <= low <= high <= 21001231:
+        days = values[~np.isnan(values)]
+        return bool(
+            (np.isin(days % 100, range(1, 32)) & np.isin(days // 100 % 100, range(1, 13))).all()
+        )
+    is_in_range = any(first <= low <= high <= last for first, last in _DATE_RANGES)
+    return is_in_range and bool(_EVENT_NAME.fullmatch(_words(name)))
 
 
 def _words(name: str) -> str:

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables.columns import CONSTANT, EMPTY, IDENTIFIER, Roles, is_row_key
+from protoclust.tables.columns import (
+    CONSTANT,
+    DATES,
+    EMPTY,
+    IDENTIFIER,
+    Roles,
+    holds_dates,
+    is_row_key,
+)
 from protoclust.tables.encoding import Encoding, Features
 from protoclust.tables.matrix import Matrix, load_matrix
 from protoclust.tables.scaling import learn_scaling, rescale
 from protoclust.tables.table import Source, Table
 from protoclust.tables.words import listing, quote
+
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|合计|总计)\b", re.IGNORECASE)
 
 
 def load_features(
@@ -23,23 +34,21 @@ def load_features(
     matrix = load_matrix(table, Encoding(features, one_hot))
     if not isinstance(table, Table):
         return matrix
-    chosen, summary, useless = table.columns.resolve(roles.columns), matrix.summary, {}
+    chosen, summary, useless = set(table.columns.resolve(roles.columns)), matrix.summary, {}
     for name, span in matrix.encoding.spans.items():
         place, values = span.start, matrix.X[:, span.start]
         if features[name] is not None:
             continue
-        if not summary.n[place]:
+        n_present, low, high = summary.n[place], summary.low[place], summary.high[place]
+        if not n_present:
             useless[name] = EMPTY
-        elif summary.low[place] == summary.high[place] and table.n_rows > 1:
+        elif low == high and table.n_rows > 1:
             useless[name] = CONSTANT
-        elif (
-            name not in chosen
-            and summary.high[place] - summary.low[place] + 1 >= summary.n[place] == table.n_rows
-            and not (values[:1000] % 1).any()
-            and len(np.unique(values[:1000])) == len(values[:1000])
-            and not (values % 1).any()
-            and is_row_key(table, name, values)
-        ):
+        elif name in chosen:
+            continue
+        elif holds_dates(name, low, high, values):
+            useless[name] = DATES
+        elif high - low + 1 >= n_present == table.n_rows and is_row_key(table, name, values):
             useless[name] = IDENTIFIER
     left_out |= useless
     matrix = matrix.without(list(useless))
@@ -54,9 +63,18 @@ def refuse_totals(table: Table, matrix: Matrix) -> None:
     is_sum = is_told & np.isclose(2 * last, summary.n * summary.mean, rtol=1e-4, atol=0)
     # In a column that is nearly all zeros, one value can equal the rest by chance.
     n_sums = sum((np.abs(matrix.X[:, place]) > 0).sum() > 10 for place in np.flatnonzero(is_sum))
-    if n_sums >= 2 and 2 * n_sums >= is_told.sum():
+    n_told = is_told.sum()
+    if n_sums >= max(1 if n_told == 1 else 2, n_told / 2) or _is_called_total(table, is_sum):
         place, _ = table.locate(table.n_rows - 1, table.columns.names[0])
         raise ValueError(f"{place} holds the totals of the rows above it. Remove it.")
+
+
+def _is_called_total(table: Table, is_sum: NDArray[np.bool_]) -> bool:
+    if not is_sum.any():
+        return False
+    first = f"coalesce({table.cell(table.columns.names[0])}::VARCHAR, '')"
+    [[label]] = table.read([first], slice(table.n_rows - 1, table.n_rows))
+    return bool(_TOTAL.match(label))
 
 
 def scale_alone(table: Source, matrix: Matrix, standardize: bool) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -217,7 +218,7 @@ def _read_target(table: Source, model: TableModel) -> NDArray[np.int32] | None:
     codes, names = read_classes(table, model.target)
     if len(names) > MOST_CATEGORIES:
         raise ValueError(f"{quote(model.target)} has over {MOST_CATEGORIES:,} classes.")
-    if model.parts and (new := [n for n in names if look_up([n], model.classes)[0] < 0]):
+    if model.parts and (new := list(compress(names, look_up(names, model.classes) < 0))):
         raise ValueError(f"the earlier model has no prototypes for {listing(new)}. Fit afresh.")
     extend(model.classes, names, MOST_CATEGORIES)
     if n_unknown := int((codes < 0).sum()):

@@ -60,7 +60,8 @@ class Layout:
     most_fields: int  # those past `width` must be empty
     n_titles: int
     n_head_lines: int  # above the first row of data
-    is_numeric: list[bool]  # in the first lines, and with no digits to preserve
+    has_dashes: bool  # whether a row of them lies under the header
+    is_plain: list[bool]  # plain numbers in the first lines, with no digits to preserve
     decimal: str | None
     gaps: list[str]  # how the first lines spell a missing number
 
@@ -102,6 +103,11 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
     header, body = _find_header(records, width, dialect.header)
     if header:
         width = max(width, *(place + 1 for place, name in enumerate(header.fields) if name.strip()))
+    n_titles = len(records) - len(body) - bool(header)
+    n_head_lines = header.last_line if header else body[0].line - 1
+    # A rule, or a row of units for columns that have none.
+    if has_dashes := bool(header and body and _is_dashes(body[0])):
+        n_head_lines = body.pop(0).last_line
     columns = _columns(body, width)
     is_numeric = [
         cells.are_numbers(Counter(column[:_VOTERS])) and not any(map(cells.is_code, column))
@@ -116,9 +122,13 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
         names=header.fields[:width] if header else None,
         width=width,
         most_fields=max(n_fields, width) if may_end_empty else 2 * MOST_COLUMNS,
-        n_titles=len(records) - len(body) - bool(header),
-        n_head_lines=header.last_line if header else body[0].line - 1,
-        is_numeric=is_numeric,
+        n_titles=n_titles,
+        n_head_lines=n_head_lines,
+        has_dashes=has_dashes,
+        is_plain=[
+            flag and all(map(cells.is_plain, column[:_VOTERS]))
+            for flag, column in zip(is_numeric, columns, strict=True)
+        ],
         decimal=dialect.decimal or cells.find_decimal(numbers, separator != ";"),
         gaps=sorted({"", *(gap for gap in filter(cells.is_gap, numbers) if separator not in gap)}),
     )
@@ -180,7 +190,11 @@ def _find_header(
     columns = _columns(rest[:_VOTERS], width)
     numeric = [index for index, column in enumerate(columns) if cells.are_numbers(Counter(column))]
     if _is_header(first, columns, numeric) if is_wanted is None else is_wanted:
-        if len(rest) > 1 and len(numeric) > 1 and len(_words(rest[0], numeric)) == len(numeric):
+        if (
+            len(rest) > 1
+            and 1 < len(numeric) == len(_words(rest[0], numeric))
+            and not _is_dashes(rest[0])
+        ):
             raise ValueError(
                 f"lines {first.line} and {rest[0].line} both look like headers. Keep one, or start "
                 f"at the second with --skip {rest[0].line - 1}."
@@ -193,6 +207,10 @@ def _find_header(
         place -= 1
     is_row = (len(row.fields) >= width > 1 and not _words(row, numeric) for row in records[:place])
     return None, records[next((index for index, row in enumerate(is_row) if row), place) :]
+
+
+def _is_dashes(record: Record) -> bool:
+    return not "".join(record.fields).strip("-= ")
 
 
 def _words(record: Record, places: list[int]) -> list[str]:

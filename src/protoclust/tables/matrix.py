@@ -76,7 +76,9 @@ def load_matrix(table: Source, encoding: Encoding) -> Matrix:
         if is_bad[span.start]:
             row = int(np.argmax(np.abs(X[:, span.start], dtype=np.float64) > _LARGEST))
             place, text = table.locate(row, name)
-            fault = "too large" if np.isfinite(X[row, span.start]) else "not a plain number"
+            fault = (
+                "too large" if np.isfinite(X[row, span.start]) else "not a number like the others"
+            )
             raise ValueError(
                 f"{place} has {quote(text)} in column {quote(name)}, which is {fault}. "
                 "Correct it, or pass the column to --exclude or --categorical."

@@ -159,12 +159,14 @@ def _open_text(workspace: Workspace, text: TextFile, verbatim: Collection[str]) 
     columns = Columns(layout.names, layout.width)
     if layout.n_titles:
         note(f"skipped {count(layout.n_titles, 'title row')} above the table")
+    if layout.has_dashes:
+        note("skipped the row of dashes under the header")
     if not columns.is_named:
         note(f"no header: the columns are column1 to column{layout.width}")
     if layout.decimal == ",":
         note("numbers have decimal commas")
     kept = {place for name in verbatim for place in columns.matches(name)}
-    is_number = [flag and place not in kept for place, flag in enumerate(layout.is_numeric)]
+    is_number = [flag and place not in kept for place, flag in enumerate(layout.is_plain)]
     staged = workspace.folder / "rows.parquet"
     # Only closing a database gives back the memory that the parsing took.
     with connect(workspace.folder / "parsing", workspace.n_threads) as database:

@@ -12,12 +12,13 @@ from uuid import uuid4
 from numpy.typing import NDArray
 
 from protoclust.tables import cells
-from protoclust.tables.database import files
+from protoclust.tables.database import files, stage
 from protoclust.tables.text import TextFile
 from protoclust.tables.words import listing, quote
 from protoclust.tables.workspace import Workspace
 
 MOST_CATEGORIES = 10_000
+_BAND_WIDTH = 128
 _NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
 
 
@@ -100,10 +101,8 @@ class Table:
         origin: TextFile | None = None,
     ) -> None:
         self.workspace, self.columns, self.decimal = workspace, columns, decimal
-        self.rows = (
-            f"read_parquet({files(path)}, file_row_number = true, hive_partitioning = false)"
-        )
-        self._origin = origin
+        self.rows, self._origin = _read_staged(path), origin
+        self._censuses: dict[str, Census] = {}
         self._types = [row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")]
         sizes = self._fetch(
             f"SELECT row_group_num_rows FROM parquet_metadata({files(path)}) "
@@ -131,18 +130,24 @@ class Table:
         cell = self.cell(name)
         if self.is_number(name):
             return f"coalesce({cell}::DOUBLE, 'nan'::DOUBLE)"
+        counts = self.census(name).counts
         if self.decimal is None:
             is_point_usual = not self._origin or self._origin.layout.separator != ";"
-            self.decimal = cells.find_decimal(self.census(name).counts, is_point_usual)
-        number = cells.number_sql(f"{cell}::VARCHAR", self.decimal or ".")
+            self.decimal = cells.find_decimal(counts, is_point_usual)
+        number = cells.number_sql(f"{cell}::VARCHAR", self.decimal or ".", cells.find_unit(counts))
         return f"coalesce({number}, 'nan'::DOUBLE)"
 
     def census(self, name: str) -> Census:
-        cell = self.cell(name)
+        if name not in self._censuses:
+            self._censuses[name] = self._take_census(name)
+        return self._censuses[name]
+
+    def _take_census(self, name: str) -> Census:
+        cell, band = self.cell(name), self._band(name)
         rows = self._fetch(
             f"SELECT {cell}::VARCHAR, n, total, kinds FROM ("
             f"SELECT *, sum(n) OVER () AS total, count(*) OVER () AS kinds FROM ("
-            f"SELECT {cell}, count(*) AS n FROM {self.rows} WHERE {cell} IS NOT NULL GROUP BY 1) "
+            f"SELECT {cell}, count(*) AS n FROM {band} WHERE {cell} IS NOT NULL GROUP BY 1) "
             f"ORDER BY n DESC, hash({cell}), {cell} LIMIT {MOST_CATEGORIES + 100})"
         )
         counts = {text: n for text, n, _, _ in rows if not cells.is_missing(text)}
@@ -153,7 +158,7 @@ class Table:
     def levels(self, name: str) -> tuple[str, list[str]]:
         """SQL for the place of each cell among a column's distinct texts, and those texts."""
         text, kind = f"coalesce({self.cell(name)}::VARCHAR, '')", f"levels_{uuid4().hex}"
-        self._fetch(f"CREATE TYPE {kind} AS ENUM (SELECT DISTINCT {text} FROM {self.rows})")
+        self._fetch(f"CREATE TYPE {kind} AS ENUM (SELECT DISTINCT {text} FROM {self._band(name)})")
         [(texts,)] = self._fetch(f"SELECT enum_range(NULL::{kind})")
         return f"enum_code({text}::{kind})", texts
 
@@ -174,9 +179,29 @@ class Table:
         [texts] = self.read([f"coalesce({self.cell(name)}::VARCHAR, '')"], slice(row, row + 1))
         return f"row {row + 1}", texts[0]
 
+    def _band(self, name: str) -> str:
+        """SQL for the rows of a column and its neighbours.
+
+        Any query takes time in proportion to the width of its file, so one for each column of a
+        wide table must read a narrow copy.
+        """
+        width = len(self.columns.names)
+        if width <= 4 * _BAND_WIDTH:
+            return self.rows
+        start = self.columns.find(name) // _BAND_WIDTH * _BAND_WIDTH
+        path = self.workspace.folder / f"band-{start}.parquet"
+        if not path.exists():
+            band = ", ".join(f"c{place}" for place in range(width)[start : start + _BAND_WIDTH])
+            stage(self.workspace.database, f"SELECT {band} FROM {self.rows}", _BAND_WIDTH, path)
+        return _read_staged(path)
+
     def _fetch(self, query: str) -> list[Any]:
         rows: list[Any] = self.workspace.database.execute(query).fetchall()
         return rows
 
 
 Source = Table | Vectors
+
+
+def _read_staged(path: Path) -> str:
+    return f"read_parquet({files(path)}, file_row_number = true, hive_partitioning = false)"

@@ -41,6 +41,8 @@ def use(name, values, tmp_path, **roles):
         ("created_at", RNG.integers(17 * 10**8, 18 * 10**8, N), "dates or times"),
         ("x", [20240131, 20231201] * (N // 2), "dates or times"),
         ("x", [20240131, 20235550] * (N // 2), "numbers"),
+        ("Date Egg", np.arange(N) % 9 + 39_397, "dates or times"),
+        ("sales to date", np.arange(N) % 9 + 39_397, "numbers"),
         ("joined", RNG.integers(2015, 2025, N), "numbers"),
         ("salary", RNG.integers(45_000, 45_030, N), "numbers"),
         ("x", [f"${n % 9}.50" for n in range(N)], "numbers"),

@@ -72,6 +72,12 @@ def looks_numeric(cell: str) -> bool:
     return bool(_EITHER_NUMBER.fullmatch(_bare(cell)))
 
 
+def mark_needed(cell: str) -> str | None:
+    """The decimal mark under which alone `cell` is a number, if there is one."""
+    marks = [mark for mark, number in _NUMBER.items() if number.fullmatch(_bare(cell))]
+    return marks[0] if len(marks) == 1 else None
+
+
 def is_plain(cell: str) -> bool:
     """Whether `cell` is a gap, or a number with no unit, bracket or second mark."""
     return bool(_PLAIN.fullmatch(cell)) or is_gap(cell)

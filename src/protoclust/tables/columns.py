@@ -26,7 +26,8 @@ _DATE_NAME = re.compile(r"(\w+ )?((?<!to )date|datetime|timestamp)|date of \w+")
 _EVENT_NAME = re.compile(
     r"((member|customer|first|last) )?(joined|created|updated|modified|registered|opened|closed|"
     r"hired|born|birthday|dob|signup|signed up|started|ended|expires|expiry|since|datum)"
-    r"( at| on)?|\w+ed (at|on)|last (login|visit|seen|purchase)"
+    r"( at| on)?|\w+ed (at|on)|last (login|visit|seen|purchase)|"
+    r"(.* )?((?<!to )date|datetime|timestamp)( .*)?"
 )
 # As spreadsheets count days, 1927 to 2064; as Unix counts seconds and milliseconds, 1989 to 2065.
 _DATE_RANGES = ((10_000, 60_000), (6e8, 3e9), (6e11, 3e12))

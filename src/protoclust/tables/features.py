@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from protoclust.tables.columns import (
@@ -22,9 +20,8 @@ from protoclust.tables.encoding import Encoding, Features
 from protoclust.tables.matrix import Matrix, load_matrix
 from protoclust.tables.scaling import learn_scaling, rescale
 from protoclust.tables.table import Source, Table
+from protoclust.tables.totals import refuse_totals
 from protoclust.tables.words import listing, quote
-
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|合计|总计)\b", re.IGNORECASE)
 
 
 def load_features(
@@ -54,27 +51,6 @@ def load_features(
     matrix = matrix.without(list(useless))
     refuse_totals(table, matrix)
     return matrix
-
-
-def refuse_totals(table: Table, matrix: Matrix) -> None:
-    """A spreadsheet's row of sums would get a cluster to itself, and ruin the scaling."""
-    last, summary = matrix.X[-1], matrix.summary
-    is_told = matrix.encoding.is_number & (np.abs(last) > 0)
-    is_sum = is_told & np.isclose(2 * last, summary.n * summary.mean, rtol=1e-4, atol=0)
-    # In a column that is nearly all zeros, one value can equal the rest by chance.
-    n_sums = sum((np.abs(matrix.X[:, place]) > 0).sum() > 10 for place in np.flatnonzero(is_sum))
-    n_told = is_told.sum()
-    if n_sums >= max(1 if n_told == 1 else 2, n_told / 2) or _is_called_total(table, is_sum):
-        place, _ = table.locate(table.n_rows - 1, table.columns.names[0])
-        raise ValueError(f"{place} holds the totals of the rows above it. Remove it.")
-
-
-def _is_called_total(table: Table, is_sum: NDArray[np.bool_]) -> bool:
-    if not is_sum.any():
-        return False
-    first = f"coalesce({table.cell(table.columns.names[0])}::VARCHAR, '')"
-    [[label]] = table.read([first], slice(table.n_rows - 1, table.n_rows))
-    return bool(_TOTAL.match(label))
 
 
 def scale_alone(table: Source, matrix: Matrix, standardize: bool) -> NDArray[Any]:

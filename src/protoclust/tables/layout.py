@@ -210,7 +210,7 @@ def _find_header(
 
 
 def _is_dashes(record: Record) -> bool:
-    return not "".join(record.fields).strip("-= ")
+    return not "".join(record.fields).strip("-=: ")
 
 
 def _words(record: Record, places: list[int]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust.tables import cells
 from protoclust.tables.encoding import Encoding
 from protoclust.tables.names import look_up
 from protoclust.tables.scaling import Summary, summarize
@@ -17,6 +18,7 @@ from protoclust.tables.workspace import Workspace, cut
 
 MOST_INDICATORS = 2_000
 _LARGEST = 1e150  # so that squares stay finite
+_MARKS = {".": "point", ",": "comma"}
 
 
 class Matrix(NamedTuple):
@@ -75,17 +77,22 @@ def load_matrix(table: Source, encoding: Encoding) -> Matrix:
     for name, span in encoding.spans.items():
         if is_bad[span.start]:
             row = int(np.argmax(np.abs(X[:, span.start], dtype=np.float64) > _LARGEST))
-            place, text = table.locate(row, name)
-            fault = (
-                "too large" if np.isfinite(X[row, span.start]) else "not a number like the others"
-            )
-            raise ValueError(
-                f"{place} has {quote(text)} in column {quote(name)}, which is {fault}. "
-                "Correct it, or pass the column to --exclude or --categorical."
-            )
+            raise ValueError(_explain(table, row, name, X[row, span.start]))
         if n_gaps := table.n_rows - int(summary.n[span.start]) - unseen.get(name, 0):
             missing[name] = n_gaps
     return Matrix(X, encoding, summary, missing, unseen)
+
+
+def _explain(table: Source, row: int, name: str, value: float) -> str:
+    place, text = table.locate(row, name)
+    fault = "is too large" if np.isfinite(value) else "is not a number like the others"
+    decimal = table.decimal if isinstance(table, Table) else None
+    if decimal and (mark := cells.mark_needed(text)) and mark != decimal:
+        fault = f"has a decimal {_MARKS[mark]} where the table has decimal {_MARKS[decimal]}s"
+    return (
+        f"{place} has {quote(text)} in column {quote(name)}, which {fault}. "
+        "Correct it, or pass the column to --exclude or --categorical."
+    )
 
 
 def _load_vectors(table: Vectors, encoding: Encoding) -> tuple[NDArray[Any], Summary]:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from protoclust.tables import cells
 from protoclust.tables.encoding import Doubles, Encoding, Features
-from protoclust.tables.features import refuse_totals
 from protoclust.tables.layout import Dialect
 from protoclust.tables.matrix import Matrix, load_matrix
 from protoclust.tables.methods import Method
@@ -21,6 +20,7 @@ from protoclust.tables.names import read_classes
 from protoclust.tables.reading import open_table
 from protoclust.tables.scaling import Scaling, rescale
 from protoclust.tables.table import Source, Table
+from protoclust.tables.totals import refuse_totals
 from protoclust.tables.words import count, listing, natural_key, quote
 from protoclust.tables.workspace import cut
 

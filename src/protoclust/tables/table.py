@@ -116,6 +116,10 @@ class Table:
         """SQL for a column as it is."""
         return f"c{self.columns.find(name)}"
 
+    def text(self, name: str) -> str:
+        """SQL for a column as text, which is empty where it has no value."""
+        return f"coalesce({self.cell(name)}::VARCHAR, '')"
+
     def is_number(self, name: str) -> bool:
         """Whether a column is stored as numbers. One that is not may still spell them."""
         kind = self._types[self.columns.find(name)].partition("(")[0]
@@ -157,7 +161,7 @@ class Table:
 
     def levels(self, name: str) -> tuple[str, list[str]]:
         """SQL for the place of each cell among a column's distinct texts, and those texts."""
-        text, kind = f"coalesce({self.cell(name)}::VARCHAR, '')", f"levels_{uuid4().hex}"
+        text, kind = self.text(name), f"levels_{uuid4().hex}"
         self._fetch(f"CREATE TYPE {kind} AS ENUM (SELECT DISTINCT {text} FROM {self._band(name)})")
         [(texts,)] = self._fetch(f"SELECT enum_range(NULL::{kind})")
         return f"enum_code({text}::{kind})", texts
@@ -176,7 +180,7 @@ class Table:
         """Where a cell is in the user's file, and what it holds."""
         if self._origin:
             return self._origin.locate(row, self.columns.find(name))
-        [texts] = self.read([f"coalesce({self.cell(name)}::VARCHAR, '')"], slice(row, row + 1))
+        [texts] = self.read([self.text(name)], slice(row, row + 1))
         return f"row {row + 1}", texts[0]
 
     def _band(self, name: str) -> str:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 from decimal import Decimal
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import protoclust
+from protoclust.tables import reading, workspace
 from tests.tables.samples import HEADER, as_text, customers, fit, numbers, true_groups, write
 
 FRAME = pd.DataFrame(customers(), columns=HEADER).astype({"age": int, "spend": float})
@@ -81,6 +83,23 @@ def test_bad_array_is_refused(array, message, tmp_path):
     np.save(tmp_path / "v.npy", array)
     with pytest.raises(ValueError, match=message):
         fit(tmp_path / "v.npy")
+
+
+def test_more_rows_than_memory_are_refused_unread(tmp_path, monkeypatch):
+    pd.DataFrame({"a": np.zeros(10**5)}).to_parquet(tmp_path / "t.parquet")
+    monkeypatch.setattr(reading, "memory_bytes", lambda: 10**6)
+    monkeypatch.delattr(reading, "stage")
+    with pytest.raises(ValueError, match=r"t\.parquet: there are 100,000 rows, more than"):
+        fit(tmp_path / "t.parquet")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_table_too_large_for_the_disk_is_refused(suffix, tmp_path, monkeypatch):
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=500)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
+    monkeypatch.setattr(workspace, "memory_bytes", lambda: 1000)
+    with pytest.raises(OSError, match="Set TMPDIR"):
+        fit(write(tmp_path / f"t.{suffix}", whole_file(suffix)))
 
 
 def whole_file(suffix):

@@ -18,7 +18,7 @@ import numpy as np
 
 from protoclust._engine.extras import require
 from protoclust._engine.threads import count_threads
-from protoclust.tables.database import connect, files, stage
+from protoclust.tables.database import connect, files, memory_bytes, stage
 from protoclust.tables.layout import MOST_COLUMNS, Dialect
 from protoclust.tables.table import Columns, Source, Table, Vectors
 from protoclust.tables.text import TextFile
@@ -27,6 +27,7 @@ from protoclust.tables.workspace import Workspace
 
 _GZIP, _PARQUET, _NUMPY = b"\x1f\x8b", b"PAR1", b"\x93NUMPY"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LEAST_ROW_MEMORY, _LEAST_CELL_DISK = 16, 4  # in bytes
 
 
 @contextmanager
@@ -167,11 +168,10 @@ def _open_text(workspace: Workspace, text: TextFile, verbatim: Collection[str]) 
         note("numbers have decimal commas")
     kept = {place for name in verbatim for place in columns.matches(name)}
     is_number = [flag and place not in kept for place, flag in enumerate(layout.is_plain)]
-    staged = workspace.folder / "rows.parquet"
     # Only closing a database gives back the memory that the parsing took.
     with connect(workspace.folder / "parsing", workspace.n_threads) as database:
-        text.store(database, is_number, staged, note)
-    return Table(workspace, staged, columns, layout.decimal, text)
+        text.store(database, is_number, workspace.staged, note)
+    return Table(workspace, columns, layout.decimal, text)
 
 
 def parquet_files(folder: Path) -> list[Path]:
@@ -192,7 +192,15 @@ def _open_parquet(
     if not paths:
         raise ValueError("the folder holds no Parquet files.")
     rows = f"read_parquet({files(*paths)}, union_by_name = true, hive_partitioning = {is_folder})"
-    return _open_relation(workspace, rows, dialect, "Parquet")
+    with _refusing(workspace, "Parquet"):
+        # Runs of one value take next to no room, so a small file can claim any number of rows.
+        query = f"SELECT sum(num_rows) FROM parquet_file_metadata({files(*paths)})"
+        [(n_rows,)] = workspace.database.execute(query).fetchall()
+        if n_rows * _LEAST_ROW_MEMORY > memory_bytes():
+            raise ValueError(
+                f"there are {n_rows:,} rows, more than the memory can hold labels for."
+            )
+        return _open_relation(workspace, rows, n_rows, dialect)
 
 
 def _open_object(workspace: Workspace, source: Any, dialect: Dialect) -> Source:
@@ -201,7 +209,9 @@ def _open_object(workspace: Workspace, source: Any, dialect: Dialect) -> Source:
     elif not hasattr(source, "columns"):
         return Vectors(workspace, np.asarray(source))
     workspace.database.register("given", source)
-    return _open_relation(workspace, "given", dialect, "a table")
+    with _refusing(workspace, "a table"):
+        [(n_rows,)] = workspace.database.execute("SELECT count(*) FROM given").fetchall()
+        return _open_relation(workspace, "given", n_rows, dialect)
 
 
 def _as_column(values: Any) -> Any:
@@ -209,20 +219,26 @@ def _as_column(values: Any) -> Any:
     return array if array.dtype.kind in "biuf" else np.array(values, object)
 
 
-def _open_relation(workspace: Workspace, rows: str, dialect: Dialect, form: str) -> Table:
-    duckdb, database = require("duckdb", "cli"), workspace.database
-    staged = workspace.folder / "rows.parquet"
+def _open_relation(workspace: Workspace, rows: str, n_rows: int, dialect: Dialect) -> Table:
+    names = [row[0] for row in workspace.database.execute(f"DESCRIBE FROM {rows}").fetchall()]
+    if len(names) > MOST_COLUMNS:
+        raise ValueError(f"there are {len(names):,} columns, more than {MOST_COLUMNS:,}.")
+    workspace.require_disk(n_rows * len(names) * _LEAST_CELL_DISK)
+    places = ", ".join(f"c{place}" for place in range(len(names)))
+    stage(workspace.database, f"FROM {rows} AS renamed({places})", len(names), workspace.staged)
+    return Table(workspace, Columns(names, len(names)), dialect.decimal)
+
+
+@contextmanager
+def _refusing(workspace: Workspace, form: str) -> Iterator[None]:
+    """Blame the input for DuckDB's errors, except an interruption or a failure to stage."""
+    duckdb = require("duckdb", "cli")
     try:
-        names = [row[0] for row in database.execute(f"DESCRIBE FROM {rows}").fetchall()]
-        if len(names) > MOST_COLUMNS:
-            raise ValueError(f"there are {len(names):,} columns, more than {MOST_COLUMNS:,}.")
-        places = ", ".join(f"c{place}" for place in range(len(names)))
-        stage(database, f"FROM {rows} AS renamed({places})", len(names), staged)
+        yield
     except (duckdb.Error, UnicodeError) as error:
-        if isinstance(error, duckdb.InterruptException) or str(staged) in str(error):
+        if isinstance(error, duckdb.InterruptException) or str(workspace.staged) in str(error):
             raise
         raise ValueError(f"it cannot be read as {form}: {_first_line(error)}") from None
-    return Table(workspace, staged, Columns(names, len(names)), dialect.decimal)
 
 
 def _first_line(error: Exception) -> str:

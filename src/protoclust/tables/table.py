@@ -90,22 +90,21 @@ class Vectors:
 
 
 class Table:
-    """Rows staged in a Parquet file, whose columns are c0, c1 and so on."""
+    """The rows staged in a workspace, whose columns are c0, c1 and so on."""
 
     def __init__(
         self,
         workspace: Workspace,
-        path: Path,
         columns: Columns,
         decimal: str | None,
         origin: TextFile | None = None,
     ) -> None:
         self.workspace, self.columns, self.decimal = workspace, columns, decimal
-        self.rows, self._origin = _read_staged(path), origin
+        self.rows, self._origin = _read_staged(workspace.staged), origin
         self._censuses: dict[str, Census] = {}
         self._types = [row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")]
         sizes = self._fetch(
-            f"SELECT row_group_num_rows FROM parquet_metadata({files(path)}) "
+            f"SELECT row_group_num_rows FROM parquet_metadata({files(workspace.staged)}) "
             "WHERE column_id = 0 ORDER BY row_group_id"
         )
         ends = [0, *accumulate(size for (size,) in sizes)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,16 +27,30 @@ class Workspace:
     n_threads: int
     note: Callable[[str], None]
 
+    @property
+    def staged(self) -> Path:
+        """The Parquet file that a table's rows are copied to."""
+        return self.folder / "rows.parquet"
+
     def allocate(self, shape: tuple[int, int], dtype: Any = np.float64) -> NDArray[Any]:
         """An empty matrix: on disk if it would crowd the memory."""
         n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
         if n_bytes <= memory_bytes() // 4:
             return np.empty(shape, dtype)
+        self.require_disk(n_bytes)
         path = self.folder / uuid4().hex
         with open(path, "wb") as file:  # A full disk is an error now, and would be a crash later.
             for start in range(0, n_bytes, 2**24):
                 file.write(bytes(min(2**24, n_bytes - start)))
         return np.memmap(path, dtype, "r+", shape=shape)
+
+    def require_disk(self, n_bytes: int) -> None:
+        """Fail now, and not once the temporary folder is full."""
+        if n_bytes > (free := shutil.disk_usage(self.folder).free):
+            raise OSError(
+                f"the table needs {n_bytes / 1e9:,.1f} GB in {self.folder.parent}, which has "
+                f"{free / 1e9:,.1f} GB free. Set TMPDIR to a folder with more room."
+            )
 
     def map(self, task: Callable[[slice], T], blocks: Sequence[slice]) -> list[T]:
         """`task` of each block of rows, on all the threads."""

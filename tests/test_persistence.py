@@ -11,6 +11,7 @@ from sklearn import cluster
 
 import protoclust as pc
 from protoclust.distances import MinkovDM
+from protoclust.persistence import saving
 from protoclust.tables import open_table
 from tests.tables.samples import HEADER, customers, fit, true_groups
 
@@ -186,7 +187,7 @@ def test_an_empty_array_cannot_claim_endless_rows(path):
 
 
 def test_packed_arrays_cannot_share_their_values(path, monkeypatch):
-    monkeypatch.setattr(pc.persistence, "_MOST_OWN_MEMBERS", 0)
+    monkeypatch.setattr(saving, "_MOST_OWN_MEMBERS", 0)
     pc.save(pc.KMeans(init=[np.zeros(3), np.ones(3)]), path)
     assert_array_equal(pc.load(path).init, [[0, 0, 0], [1, 1, 1]])
     rewrite(path, b'"packed_float64", 3', b'"packed_float64", 0')
@@ -217,7 +218,7 @@ def edits(path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("method", ["kmeans", "kprototypes", "gmm", "lvq"])
 def test_an_edited_table_model_is_refused_or_places_the_rows(method, path, monkeypatch):
-    monkeypatch.setattr(pc.persistence, "_MOST_OWN_MEMBERS", 4)
+    monkeypatch.setattr(saving, "_MOST_OWN_MEMBERS", 4)
     rows, n_refused = stores(1), 0
     pc.save(
         fit(rows, method=method, roles={"target": "plan"} if method == "lvq" else {}).model, path

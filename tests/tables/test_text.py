@@ -114,8 +114,7 @@ FAULTS = {
     "line 22 holds the totals": "a\n" + "1\n2\n" * 10 + "30\n",
     "line 2 has '2": as_text([HEADER, *([*row[:2], f"2{row[2]} kg", row[3]] for row in ROWS[1:])]),
     "line 5 has a quotation mark": edited(4, 3, '"basic'),
-    "line 5 is not UTF-8": edited(4, 3, "café").encode("cp1252"),
-    "line 1 is not UTF-8": CLEAN.encode("utf-16"),
+    "this is not UTF-8": CLEAN.encode("utf-16"),
     "this is not UTF-8 text": CLEAN.encode("utf-16-le"),
     "lines 1 and 2 both look like headers": spliced(1, "text,years,euros,text\n"),
     "line 1 has 1 field where the table has 2": "price\n" + "1,5\n2,5\n" * 9,
@@ -192,6 +191,13 @@ def test_late_cells_are_read_as_carefully_as_early_ones(tmp_path):
         fit(write(tmp_path / "t.csv", body + "#REF!,2\n"))
     with pytest.raises(ValueError, match="line 30002 has 3 fields"):
         fit(write(tmp_path / "t.csv", body + "1,2,3\n"))
+
+
+@pytest.mark.parametrize("n_rows", [3, 30_000])
+def test_byte_that_is_not_utf8_is_shown(n_rows, tmp_path):
+    content = ("a,b\n" + "1,tea\n" * n_rows + "2,café\n").encode("cp1252")
+    with pytest.raises(ValueError, match=r"--encoding.*2,caf\\xe9"):
+        fit(write(tmp_path / "t.csv", content))
 
 
 def test_point_among_decimal_commas_is_not_misread(tmp_path):

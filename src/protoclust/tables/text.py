@@ -17,6 +17,7 @@ from protoclust.tables.words import count, quote
 
 MOST_LINE_LENGTH = 2**24
 _HEAD_LINES, _HEAD_LENGTH = 1000, 2**19
+_NOT_UTF8 = "this is not UTF-8 text. Name its encoding with --encoding, such as cp1252 or utf-16."
 
 
 class TextFile:
@@ -33,7 +34,7 @@ class TextFile:
                 if (length := length + len(line)) > _HEAD_LENGTH and len(head) > 20:
                     break
         if "".join(head[:1]).count("\0") > 1:
-            raise ValueError("this is not UTF-8 text. If it is UTF-16, pass --encoding utf-16.")
+            raise ValueError(_NOT_UTF8)
         self.layout = layout = find_layout(head, dialect)
         above = [*self._skipped, *head][: layout.n_head_lines]
         # DuckDB knows no runs of blanks, and loses count of the lines it skips in open quotes.
@@ -129,21 +130,18 @@ class TextFile:
 
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:
-        with open(self.path, encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-            yield _checked(iter(partial(file.readline, MOST_LINE_LENGTH), ""))
+        try:
+            with open(self.path, encoding="utf-8-sig", newline="") as file:
+                yield _checked(iter(partial(file.readline, MOST_LINE_LENGTH), ""))
+        except UnicodeDecodeError as error:
+            near = error.object[max(error.start - 20, 0) : error.end + 10]
+            raise ValueError(f"{_NOT_UTF8} The fault is in {near!r}.") from None
 
 
 def _checked(lines: Iterator[str]) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         if len(line) == MOST_LINE_LENGTH:
             raise ValueError(f"line {number} is longer than {MOST_LINE_LENGTH:,} characters.")
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise ValueError(
-                f"line {number} is not UTF-8 text. Name the file's encoding with --encoding, "
-                "such as cp1252, gbk or utf-16."
-            ) from None
         yield line
 
 

@@ -20,8 +20,7 @@ from protoclust._engine.blocks import is_dask
 from protoclust._engine.labels import check_labels, encode_labels
 from protoclust._engine.parameters import check_integer
 from protoclust._engine.progress import progress
-from protoclust._engine.sampling import sample
-from protoclust.selection import SAMPLE_SIZE
+from protoclust._engine.sampling import SAMPLE_SIZE, sample
 
 EXTERNAL = (
     "adjusted_rand_score",

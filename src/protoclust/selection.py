@@ -15,7 +15,7 @@ from protoclust import metrics
 from protoclust._engine.blocks import is_dask
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
 from protoclust._engine.progress import progress
-from protoclust._engine.sampling import sample
+from protoclust._engine.sampling import SAMPLE_SIZE, sample
 from protoclust._engine.validation import check_matrix
 from protoclust.kmeans import KMeans, KPrototypes, MiniBatchKMeans
 from protoclust.mixture import GaussianMixture
@@ -30,7 +30,6 @@ CRITERIA = {
     "gap": 1,
     "bic": -1,
 }
-SAMPLE_SIZE = 10_000
 _N_REFERENCES = 5
 _MOST_REFERENCE_VALUES = 10**8
 

@@ -15,12 +15,13 @@ from protoclust.cli.printing import is_watched, note, print_json, print_table, s
 from protoclust.tables import Dialect, Roles
 from protoclust.tables.columns import choose_features
 from protoclust.tables.encoding import Encoding
-from protoclust.tables.features import load_features, report_uses, require_features, scale_alone
+from protoclust.tables.features import load_features, scale_alone
 from protoclust.tables.matrix import load_matrix
 from protoclust.tables.methods import Method, share_prototypes
 from protoclust.tables.model import take_rows
 from protoclust.tables.names import read_classes
 from protoclust.tables.table import Source, Table
+from protoclust.tables.uses import report_uses, require_features
 from protoclust.tables.words import count
 
 

@@ -15,6 +15,7 @@ from protoclust._engine.sampling import sample
 from protoclust.cli.printing import note
 from protoclust.tables import Fit
 from protoclust.tables.fitting import Group
+from protoclust.tables.scaling import unscale
 from protoclust.tables.words import quote
 
 _MOST_GROUPS, _MOST_CATEGORIES, _MOST_VALUES = 12, 20, 2**24
@@ -65,13 +66,12 @@ class _View:
     """Some rows of one group, with a column for each category."""
 
     def __init__(self, fit: Fit, group: Group) -> None:
-        method, part = fit.model.get_method(), fit.model.parts[group.name]
+        method, centres = fit.model.get_method(), fit.model.scaled_centres(group.name)
         n_columns = sum(min(len(v or "n"), _MOST_CATEGORIES) for v in fit.model.features.values())
         rows = sample(len(group.X), max(_MOST_VALUES // n_columns, 1000), seed=0)
         self.n_rows, self.labels = len(group.X), fit.assignment.clusters[group.rows][rows]
-        centres = method.centres(part["estimator"])[np.argsort(part["numbers"])]
         scaled = np.vstack([centres, group.X[rows]])
-        original = scaled * group.scaling["scale"] + group.scaling["shift"]
+        original = unscale(scaled, group.scaling)
         if method.metric == "cosine":  # Only directions count, and the centres have length 1.
             scaled /= np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-300)
         scaled, self.names = method.encoding.spread_out(scaled, _MOST_CATEGORIES)

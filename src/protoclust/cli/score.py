@@ -6,13 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from protoclust._engine.sampling import SAMPLE_SIZE
 from protoclust.cli import files
 from protoclust.cli.printing import note, print_json, print_table
 from protoclust.tables import Dialect, Roles, cells
 from protoclust.tables.columns import choose_features
-from protoclust.tables.features import load_features, report_uses, scale_alone
+from protoclust.tables.features import load_features, scale_alone
 from protoclust.tables.model import take_rows
 from protoclust.tables.names import read_classes
+from protoclust.tables.uses import report_uses
 from protoclust.tables.words import count
 
 
@@ -27,7 +29,6 @@ def run(
 ) -> None:
     with files.reading(source, dialect, [*roles.verbatim, labels], n_jobs) as table:
         from protoclust.comparison import score_labels
-        from protoclust.selection import SAMPLE_SIZE
 
         clusters = read_classes(table, labels, cells.spelling).codes
         truth = read_classes(table, roles.target).codes if roles.target else None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables import cells
+from protoclust.tables import cells, numerals
 from protoclust.tables.encoding import Features
 from protoclust.tables.names import merge_spellings
 from protoclust.tables.table import MOST_CATEGORIES, Census, Source, Table
@@ -109,17 +109,19 @@ def _judge(
     if not census.counts:
         return EMPTY
     values = [cells.spelling(value) for value in census.counts]
-    is_numeric = not is_categorical and (cells.are_numbers(census.counts) or _have_a_unit(values))
+    is_numeric = not is_categorical and (
+        numerals.are_numbers(census.counts) or _have_a_unit(values)
+    )
     n_tagged = sum(bool(_TAGGED_NUMBER.fullmatch(value)) for value in values)
     if is_called_id and (2 * n_tagged > len(values) or not is_numeric):
         return IDENTIFIER
     if is_numeric and n_tagged == len(values) and not is_chosen:
         has_odd_ones = any(
-            cells.is_code(value) or not cells.looks_numeric(value) for value in values
+            numerals.is_code(value) or not numerals.looks_numeric(value) for value in values
         )
         if has_odd_ones and census.n_distinct == census.n_present:
             return IDENTIFIER
-        is_numeric = not any(map(cells.is_code, values))
+        is_numeric = not any(map(numerals.is_code, values))
     if is_numeric:
         return None
     if not is_chosen and (reason := _why_no_categories(name, census)):

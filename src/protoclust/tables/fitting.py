@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 import protoclust
 from protoclust.tables.columns import Roles, choose_features
 from protoclust.tables.encoding import Doubles
-from protoclust.tables.features import load_features, report_uses, require_features
+from protoclust.tables.features import load_features
 from protoclust.tables.matrix import Matrix
 from protoclust.tables.methods import check_method
 from protoclust.tables.model import Assignment, Part, Rows, TableModel, split_groups, take_rows
@@ -23,6 +23,7 @@ from protoclust.tables.names import extend, look_up, read_classes
 from protoclust.tables.scaling import Scaling, learn_scaling, rescale, summarize
 from protoclust.tables.table import MOST_CATEGORIES, Source, Table
 from protoclust.tables.training import Trainer
+from protoclust.tables.uses import report_uses, require_features
 from protoclust.tables.words import count, listing, quote
 
 DEFAULT_KS = range(2, 11)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
-from protoclust.tables import cells
+from protoclust.tables import numerals
 
 MOST_COLUMNS = 20_000
 _SEPARATORS = "\t;|,"  # A tie goes to the earlier, since commas may be decimal marks.
@@ -110,7 +110,7 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
         n_head_lines = body.pop(0).last_line
     columns = _columns(body, width)
     is_numeric = [
-        cells.are_numbers(Counter(column[:_VOTERS])) and not any(map(cells.is_code, column))
+        numerals.are_numbers(Counter(column[:_VOTERS])) and not any(map(numerals.is_code, column))
         for column in columns
     ]
     numbers = list(chain.from_iterable(compress(columns, is_numeric)))
@@ -126,11 +126,13 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
         n_head_lines=n_head_lines,
         has_dashes=has_dashes,
         is_plain=[
-            flag and all(map(cells.is_plain, column[:_VOTERS]))
+            flag and all(map(numerals.is_plain, column[:_VOTERS]))
             for flag, column in zip(is_numeric, columns, strict=True)
         ],
-        decimal=dialect.decimal or cells.find_decimal(numbers, separator != ";"),
-        gaps=sorted({"", *(gap for gap in filter(cells.is_gap, numbers) if separator not in gap)}),
+        decimal=dialect.decimal or numerals.find_decimal(numbers, separator != ";"),
+        gaps=sorted(
+            {"", *(gap for gap in filter(numerals.is_gap, numbers) if separator not in gap)}
+        ),
     )
 
 
@@ -163,7 +165,7 @@ def _find_separator(lines: list[str]) -> str:
     if shares:
         return max(shares, key=shares.__getitem__)
     words = [line.split() for line in lines[:_VOTERS]]
-    n_spaced = sum(sum(map(cells.looks_numeric, row[:_VOTERS])) > 1 for row in words)
+    n_spaced = sum(sum(map(numerals.looks_numeric, row[:_VOTERS])) > 1 for row in words)
     return " " if 2 * n_spaced >= sum(map(bool, words)) else ","
 
 
@@ -188,7 +190,9 @@ def _find_header(
     place = next(full, 0)
     first, rest = records[place], records[place + 1 :]
     columns = _columns(rest[:_VOTERS], width)
-    numeric = [index for index, column in enumerate(columns) if cells.are_numbers(Counter(column))]
+    numeric = [
+        index for index, column in enumerate(columns) if numerals.are_numbers(Counter(column))
+    ]
     if _is_header(first, columns, numeric) if is_wanted is None else is_wanted:
         if (
             len(rest) > 1
@@ -216,7 +220,11 @@ def _is_dashes(record: Record) -> bool:
 def _words(record: Record, places: list[int]) -> list[str]:
     """The fields at `places` that could only be names."""
     fields = (record.fields[place] for place in places if place < len(record.fields))
-    return [field for field in fields if not cells.is_gap(field) and not cells.looks_numeric(field)]
+    return [
+        field
+        for field in fields
+        if not numerals.is_gap(field) and not numerals.looks_numeric(field)
+    ]
 
 
 def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> bool:
@@ -233,7 +241,7 @@ def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> b
     words = _words(first, numeric)
     if 2 * len(words) >= len(numeric):
         return True
-    numbers = [place for place in numeric if cells.looks_numeric(first.fields[place])]
+    numbers = [place for place in numeric if numerals.looks_numeric(first.fields[place])]
     if not numbers:
         return bool(words) or (bool(texts) and not n_recurring)
     if _count_up([first.fields[place].strip() for place in numbers]):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables import cells
+from protoclust.tables import numerals
 from protoclust.tables.encoding import Encoding
 from protoclust.tables.names import look_up
 from protoclust.tables.scaling import Summary, summarize
@@ -87,7 +87,7 @@ def _explain(table: Source, row: int, name: str, value: float) -> str:
     place, text = table.locate(row, name)
     fault = "is too large" if np.isfinite(value) else "is not a number like the others"
     decimal = table.decimal if isinstance(table, Table) else None
-    if decimal and (mark := cells.mark_needed(text)) and mark != decimal:
+    if decimal and (mark := numerals.mark_needed(text)) and mark != decimal:
         fault = f"has a decimal {_MARKS[mark]} where the table has decimal {_MARKS[decimal]}s"
     return (
         f"{place} has {quote(text)} in column {quote(name)}, which {fault}. "

@@ -18,7 +18,7 @@ from protoclust.tables.matrix import Matrix, load_matrix
 from protoclust.tables.methods import Method
 from protoclust.tables.names import read_classes
 from protoclust.tables.reading import open_table
-from protoclust.tables.scaling import Scaling, rescale
+from protoclust.tables.scaling import Scaling, rescale, unscale
 from protoclust.tables.table import Source, Table
 from protoclust.tables.totals import refuse_totals
 from protoclust.tables.words import count, listing, natural_key, quote
@@ -144,10 +144,13 @@ class TableModel:
 
     def centres(self, group: str | None = None) -> list[dict[str, Any]]:
         """The centre of each cluster, by number, in the table's own units and categories."""
-        method, part = self.get_method(), self.parts[group]
-        scaled = method.centres(part["estimator"])[np.argsort(part["numbers"])]
-        centres = scaled * part["scaling"]["scale"] + part["scaling"]["shift"]
-        return list(map(method.encoding.decode, centres))
+        centres = unscale(self.scaled_centres(group), self.parts[group]["scaling"])
+        return list(map(self.get_method().encoding.decode, centres))
+
+    def scaled_centres(self, group: str | None = None) -> Doubles:
+        """The centre of each cluster, by number, as its estimator sees it."""
+        part = self.parts[group]
+        return self.get_method().centres(part["estimator"])[np.argsort(part["numbers"])]
 
     def predict(self, source: Any, dialect: Dialect | None = None) -> NDArray[np.int32]:
         """The cluster of each row of a file, a DataFrame or anything else `open_table` takes."""

@@ -95,3 +95,8 @@ def rescale(
 
     workspace.map(convert, cut(*X.shape, n_values=2**22))
     return scaled
+
+
+def unscale(X: Doubles, scaling: Scaling) -> Doubles:
+    """Scaled rows in their own units."""
+    return X * scaling["scale"] + scaling["shift"]

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from numpy.typing import NDArray
 
-from protoclust.tables import cells
+from protoclust.tables import cells, numerals
 from protoclust.tables.database import files, stage
 from protoclust.tables.text import TextFile
 from protoclust.tables.words import listing, quote
@@ -136,8 +136,10 @@ class Table:
         counts = self.census(name).counts
         if self.decimal is None:
             is_point_usual = not self._origin or self._origin.layout.separator != ";"
-            self.decimal = cells.find_decimal(counts, is_point_usual)
-        number = cells.number_sql(f"{cell}::VARCHAR", self.decimal or ".", cells.find_unit(counts))
+            self.decimal = numerals.find_decimal(counts, is_point_usual)
+        number = numerals.number_sql(
+            f"{cell}::VARCHAR", self.decimal or ".", numerals.find_unit(counts)
+        )
         return f"coalesce({number}, 'nan'::DOUBLE)"
 
     def census(self, name: str) -> Census:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from protoclust.tables import cells
+from protoclust.tables import numerals
 from protoclust.tables.database import identifier, literal, literals, spell_path
 from protoclust.tables.model import Assignment
 from protoclust.tables.table import Source, Table
@@ -26,7 +26,7 @@ FORMATS = {
 }
 _RESULTS = ("cluster", "distance", "predicted")
 _FORMULA = r"^(\s*[-+=@].|[\t\r])"
-_NUMBER = rf" *({cells.NUMBER['.']}|{cells.NUMBER[',']}|-inf) *"
+_NUMBER = rf" *({numerals.NUMBER['.']}|{numerals.NUMBER[',']}|-inf) *"
 
 
 def find_format(name: str) -> str | None:

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables import cells
+from protoclust.tables import cells, numerals
+from protoclust.tables.encoding import Features
+from protoclust.tables.names import merge_spellings
 from protoclust.tables.table import MOST_CATEGORIES, Census, Source, Table
-from protoclust.tables.words import listing, quote
-
-# The columns that are clustered, in order: each with its categories, or None if it has numbers.
-Features = dict[str, list[str] | None]
+from protoclust.tables.words import quote
 
 IDENTIFIER, CONSTANT, EMPTY, DATES = "an identifier", "constant", "empty", "dates or times"
 _ID_NAME = re.compile(r"(.* )?(id|uuid|guid)|id .*|(customer|user|row|order)id|.*(编号|序号)")
@@ -25,6 +23,14 @@ _KEY_NAME = re.compile(
     r"index level \d+|"
 )
 _DATE_NAME = re.compile(r"(\w+ )?((?<!to )date|datetime|timestamp)|date of \w+")
+_EVENT_NAME = re.compile(
+    r"((member|customer|first|last) )?(joined|created|updated|modified|registered|opened|closed|"
+    r"hired|born|birthday|dob|signup|signed up|started|ended|expires|expiry|since|datum)"
+    r"( at| on)?|\w+ed (at|on)|last (login|visit|seen|purchase)|"
+    r"(.* )?((?<!to )date|datetime|timestamp)( .*)?"
+)
+# As spreadsheets count days, 1927 to 2064; as Unix counts seconds and milliseconds, 1989 to 2065.
+_DATE_RANGES = ((10_000, 60_000), (6e8, 3e9), (6e11, 3e12))
 _QUANTITY = re.compile(r"[-+]?\d+([.,]\d+)* ?(?P<unit>[^\d\s]{1,8})")
 _PROSE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 _TAGGED_NUMBER = re.compile(r"#?[A-Za-z]*-?\d+")
@@ -64,13 +70,6 @@ class Roles:
         return [name for name in names if name is not None]
 
 
-class Classes(NamedTuple):
-    """A column of names: each row's place among them, or -1 where it has none."""
-
-    codes: NDArray[np.int32]
-    names: list[str]
-
-
 def choose_features(table: Source, roles: Roles) -> tuple[Features, dict[str, str]]:
     """The columns that may be worth clustering, and why each other one is not."""
     resolve = table.columns.resolve
@@ -79,17 +78,16 @@ def choose_features(table: Source, roles: Roles) -> tuple[Features, dict[str, st
     chosen, categorical = set(resolve(roles.columns)), set(resolve(roles.categorical))
     if not isinstance(table, Table) and roles.verbatim:
         raise ValueError("an array holds only numbers to cluster: no ids, groups or categories.")
+    named = chosen | categorical
     features: Features = {}
     for name in table.columns.names:
         if name in reserved:
             continue
-        if chosen and name not in chosen | categorical:
+        if chosen and name not in named:
             left_out[name] = "not in --columns"
         elif not isinstance(table, Table):
             features[name] = None
-        elif isinstance(
-            use := _judge(table, name, name in chosen | categorical, name in categorical), str
-        ):
+        elif isinstance(use := _judge(table, name, name in named, name in categorical), str):
             left_out[name] = use
         else:
             features[name] = use
@@ -111,17 +109,19 @@ def _judge(
     if not census.counts:
         return EMPTY
     values = [cells.spelling(value) for value in census.counts]
-    is_numeric = not is_categorical and (cells.are_numbers(census.counts) or _have_a_unit(values))
+    is_numeric = not is_categorical and (
+        numerals.are_numbers(census.counts) or _have_a_unit(values)
+    )
     n_tagged = sum(bool(_TAGGED_NUMBER.fullmatch(value)) for value in values)
     if is_called_id and (2 * n_tagged > len(values) or not is_numeric):
         return IDENTIFIER
     if is_numeric and n_tagged == len(values) and not is_chosen:
         has_odd_ones = any(
-            cells.is_code(value) or not cells.looks_numeric(value) for value in values
+            numerals.is_code(value) or not numerals.looks_numeric(value) for value in values
         )
         if has_odd_ones and census.n_distinct == census.n_present:
             return IDENTIFIER
-        is_numeric = not any(map(cells.is_code, values))
+        is_numeric = not any(map(numerals.is_code, values))
     if is_numeric:
         return None
     if not is_chosen and (reason := _why_no_categories(name, census)):
@@ -155,7 +155,10 @@ def _why_no_categories(name: str, census: Census) -> str | None:
 
 
 def is_row_key(table: Source, name: str, values: NDArray[Any]) -> bool:
-    """Whether these whole numbers name their rows, and do not measure them."""
+    """Whether these are whole numbers that name their rows, and do not measure them."""
+    head = values[:1000]  # Most columns fail here, and need no sorting.
+    if (head % 1).any() or len(np.unique(head)) < len(head) or (values % 1).any():
+        return False
     n_rows, ordered = len(values), np.sort(values)
     if n_rows < 3 or (ordered[1:] == ordered[:-1]).any():
         return False
@@ -170,45 +173,17 @@ def is_row_key(table: Source, name: str, values: NDArray[Any]) -> bool:
     )
 
 
+def holds_dates(name: str, low: float, high: float, values: NDArray[Any]) -> bool:
+    """Whether these numbers are days such as 20240131, or counted from an epoch and so named."""
+    if 19000101 <= low <= high <= 21001231:
+        days = values[~np.isnan(values)]
+        return bool(
+            (np.isin(days % 100, range(1, 32)) & np.isin(days // 100 % 100, range(1, 13))).all()
+        )
+    is_in_range = any(first <= low <= high <= last for first, last in _DATE_RANGES)
+    return is_in_range and bool(_EVENT_NAME.fullmatch(_words(name)))
+
+
 def _words(name: str) -> str:
     """The words of a name in lower case: "customerID" is "customer id"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-
-
-def merge_spellings(
-    table: Source,
-    name: str,
-    counts: dict[str, int],
-    key: Callable[[str], str] = cells.category_key,
-) -> list[str]:
-    """The categories by falling frequency, each in its most usual spelling."""
-    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for value, count in sorted(counts.items()):
-        spellings[key(value)][cells.spelling(value)] += count
-    ranked = sorted(spellings.items(), key=lambda item: (-item[1].total(), item[0]))
-    for ways in [ways for _, ways in ranked if len(ways) > 1][:3]:
-        table.workspace.note(f"{quote(name)}: took {listing(list(ways), 4)} for one category")
-    return [ways.most_common(1)[0][0] for _, ways in ranked]
-
-
-def look_up(
-    texts: list[str], names: Collection[str], key: Callable[[str], str] = cells.category_key
-) -> NDArray[np.int32]:
-    """The place of each text among `names`: -1 if it is missing, and -2 if it is not there."""
-    places = {key(name): place for place, name in enumerate(names)}
-    found = (-1 if cells.is_missing(text) else places.get(key(text), -2) for text in texts)
-    return np.fromiter(found, np.int32, len(texts))
-
-
-def read_classes(
-    table: Source, name: str, key: Callable[[str], str] = cells.category_key
-) -> Classes:
-    """A column of classes, clusters or groups. Texts with one `key` are one name."""
-    if not isinstance(table, Table):
-        raise ValueError(f"an array has no column of names such as {quote(name)}.")
-    sql, texts = table.levels(name)
-    [levels] = table.read([sql], slice(0, table.n_rows))
-    counts = zip(texts, np.bincount(levels).tolist(), strict=True)
-    present = {text: count for text, count in counts if not cells.is_missing(text)}
-    names = merge_spellings(table, name, present, key)
-    return Classes(look_up(texts, names, key)[levels], names)

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables.columns import CONSTANT, EMPTY, IDENTIFIER, Features, Roles, is_row_key
-from protoclust.tables.matrix import Encoding, Matrix, learn_scaling, load_matrix, rescale
+from protoclust.tables.columns import (
+    CONSTANT,
+    DATES,
+    EMPTY,
+    IDENTIFIER,
+    Roles,
+    holds_dates,
+    is_row_key,
+)
+from protoclust.tables.encoding import Encoding, Features
+from protoclust.tables.matrix import Matrix, load_matrix
+from protoclust.tables.scaling import learn_scaling, rescale
 from protoclust.tables.table import Source, Table
-from protoclust.tables.words import listing, quote
+from protoclust.tables.totals import refuse_totals
 
 
 def load_features(
@@ -21,23 +29,21 @@ def load_features(
     matrix = load_matrix(table, Encoding(features, one_hot))
     if not isinstance(table, Table):
         return matrix
-    chosen, summary, useless = table.columns.resolve(roles.columns), matrix.summary, {}
+    chosen, summary, useless = set(table.columns.resolve(roles.columns)), matrix.summary, {}
     for name, span in matrix.encoding.spans.items():
         place, values = span.start, matrix.X[:, span.start]
         if features[name] is not None:
             continue
-        if not summary.n[place]:
+        n_present, low, high = summary.n[place], summary.low[place], summary.high[place]
+        if not n_present:
             useless[name] = EMPTY
-        elif summary.low[place] == summary.high[place] and table.n_rows > 1:
+        elif low == high and table.n_rows > 1:
             useless[name] = CONSTANT
-        elif (
-            name not in chosen
-            and summary.high[place] - summary.low[place] + 1 >= summary.n[place] == table.n_rows
-            and not (values[:1000] % 1).any()
-            and len(np.unique(values[:1000])) == len(values[:1000])
-            and not (values % 1).any()
-            and is_row_key(table, name, values)
-        ):
+        elif name in chosen:
+            continue
+        elif holds_dates(name, low, high, values):
+            useless[name] = DATES
+        elif high - low + 1 >= n_present == table.n_rows and is_row_key(table, name, values):
             useless[name] = IDENTIFIER
     left_out |= useless
     matrix = matrix.without(list(useless))
@@ -45,50 +51,7 @@ def load_features(
     return matrix
 
 
-def refuse_totals(table: Table, matrix: Matrix) -> None:
-    """A spreadsheet's row of sums would get a cluster to itself, and ruin the scaling."""
-    last, summary = matrix.X[-1], matrix.summary
-    is_told = matrix.encoding.is_number & (np.abs(last) > 0)
-    is_sum = is_told & np.isclose(2 * last, summary.n * summary.mean, rtol=1e-4, atol=0)
-    # In a column that is nearly all zeros, one value can equal the rest by chance.
-    n_sums = sum((np.abs(matrix.X[:, place]) > 0).sum() > 10 for place in np.flatnonzero(is_sum))
-    if n_sums >= 2 and 2 * n_sums >= is_told.sum():
-        place, _ = table.locate(table.n_rows - 1, table.columns.names[0])
-        raise ValueError(f"{place} holds the totals of the rows above it. Remove it.")
-
-
 def scale_alone(table: Source, matrix: Matrix, standardize: bool) -> NDArray[Any]:
     """The rows, filled and scaled by their own statistics."""
     scaling = learn_scaling(matrix.summary, matrix.encoding, standardize)
     return rescale(table.workspace, matrix.X, scaling, bool(matrix.missing))
-
-
-def require_features(features: Features, left_out: dict[str, str]) -> None:
-    if not features:
-        reasons = "".join(f"; {line}" for line in _reasons(left_out))
-        raise ValueError(f"no column is left to cluster{reasons}. --columns names those to use.")
-
-
-def report_uses(
-    table: Source, roles: Roles, matrix: Matrix, left_out: dict[str, str], standardize: bool
-) -> None:
-    """Say how each column is used."""
-    note, features = table.workspace.note, matrix.encoding.features
-    for use, given in (("id", roles.id), ("groups", [roles.by]), ("classes", [roles.target])):
-        if names := table.columns.resolve(given):
-            note(f"{use}: {listing(names)}")
-    if numbers := [name for name, values in features.items() if values is None]:
-        how = "standardized" if standardize else "as they are"
-        note(f"numbers, {how}: {listing(numbers, 100 if isinstance(table, Table) else 3)}")
-    if texts := [f"{quote(name)} ({len(values)})" for name, values in features.items() if values]:
-        note(f"categories: {', '.join(texts)}")
-    for line in _reasons(left_out):
-        note(line)
-    matrix.report_gaps(table.workspace)
-
-
-def _reasons(left_out: dict[str, str]) -> list[str]:
-    by_reason = defaultdict(list)
-    for name, reason in left_out.items():
-        by_reason[reason].append(name)
-    return [f"left out ({reason}): {listing(names, 100)}" for reason, names in by_reason.items()]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
-from protoclust.tables import cells
+from protoclust.tables import numerals
 
 MOST_COLUMNS = 20_000
 _SEPARATORS = "\t;|,"  # A tie goes to the earlier, since commas may be decimal marks.
@@ -60,7 +60,8 @@ class Layout:
     most_fields: int  # those past `width` must be empty
     n_titles: int
     n_head_lines: int  # above the first row of data
-    is_numeric: list[bool]  # in the first lines, and with no digits to preserve
+    has_dashes: bool  # whether a row of them lies under the header
+    is_plain: list[bool]  # plain numbers in the first lines, with no digits to preserve
     decimal: str | None
     gaps: list[str]  # how the first lines spell a missing number
 
@@ -102,9 +103,14 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
     header, body = _find_header(records, width, dialect.header)
     if header:
         width = max(width, *(place + 1 for place, name in enumerate(header.fields) if name.strip()))
+    n_titles = len(records) - len(body) - bool(header)
+    n_head_lines = header.last_line if header else body[0].line - 1
+    # A rule, or a row of units for columns that have none.
+    if has_dashes := bool(header and body and _is_dashes(body[0])):
+        n_head_lines = body.pop(0).last_line
     columns = _columns(body, width)
     is_numeric = [
-        cells.are_numbers(Counter(column[:_VOTERS])) and not any(map(cells.is_code, column))
+        numerals.are_numbers(Counter(column[:_VOTERS])) and not any(map(numerals.is_code, column))
         for column in columns
     ]
     numbers = list(chain.from_iterable(compress(columns, is_numeric)))
@@ -116,11 +122,17 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
         names=header.fields[:width] if header else None,
         width=width,
         most_fields=max(n_fields, width) if may_end_empty else 2 * MOST_COLUMNS,
-        n_titles=len(records) - len(body) - bool(header),
-        n_head_lines=header.last_line if header else body[0].line - 1,
-        is_numeric=is_numeric,
-        decimal=dialect.decimal or cells.find_decimal(numbers, separator != ";"),
-        gaps=sorted({"", *(gap for gap in filter(cells.is_gap, numbers) if separator not in gap)}),
+        n_titles=n_titles,
+        n_head_lines=n_head_lines,
+        has_dashes=has_dashes,
+        is_plain=[
+            flag and all(map(numerals.is_plain, column[:_VOTERS]))
+            for flag, column in zip(is_numeric, columns, strict=True)
+        ],
+        decimal=dialect.decimal or numerals.find_decimal(numbers, separator != ";"),
+        gaps=sorted(
+            {"", *(gap for gap in filter(numerals.is_gap, numbers) if separator not in gap)}
+        ),
     )
 
 
@@ -153,7 +165,7 @@ def _find_separator(lines: list[str]) -> str:
     if shares:
         return max(shares, key=shares.__getitem__)
     words = [line.split() for line in lines[:_VOTERS]]
-    n_spaced = sum(sum(map(cells.looks_numeric, row[:_VOTERS])) > 1 for row in words)
+    n_spaced = sum(sum(map(numerals.looks_numeric, row[:_VOTERS])) > 1 for row in words)
     return " " if 2 * n_spaced >= sum(map(bool, words)) else ","
 
 
@@ -178,9 +190,15 @@ def _find_header(
     place = next(full, 0)
     first, rest = records[place], records[place + 1 :]
     columns = _columns(rest[:_VOTERS], width)
-    numeric = [index for index, column in enumerate(columns) if cells.are_numbers(Counter(column))]
+    numeric = [
+        index for index, column in enumerate(columns) if numerals.are_numbers(Counter(column))
+    ]
     if _is_header(first, columns, numeric) if is_wanted is None else is_wanted:
-        if len(rest) > 1 and len(numeric) > 1 and len(_words(rest[0], numeric)) == len(numeric):
+        if (
+            len(rest) > 1
+            and 1 < len(numeric) == len(_words(rest[0], numeric))
+            and not _is_dashes(rest[0])
+        ):
             raise ValueError(
                 f"lines {first.line} and {rest[0].line} both look like headers. Keep one, or start "
                 f"at the second with --skip {rest[0].line - 1}."
@@ -195,10 +213,18 @@ def _find_header(
     return None, records[next((index for index, row in enumerate(is_row) if row), place) :]
 
 
+def _is_dashes(record: Record) -> bool:
+    return not "".join(record.fields).strip("-=: ")
+
+
 def _words(record: Record, places: list[int]) -> list[str]:
     """The fields at `places` that could only be names."""
     fields = (record.fields[place] for place in places if place < len(record.fields))
-    return [field for field in fields if not cells.is_gap(field) and not cells.looks_numeric(field)]
+    return [
+        field
+        for field in fields
+        if not numerals.is_gap(field) and not numerals.looks_numeric(field)
+    ]
 
 
 def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> bool:
@@ -215,7 +241,7 @@ def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> b
     words = _words(first, numeric)
     if 2 * len(words) >= len(numeric):
         return True
-    numbers = [place for place in numeric if cells.looks_numeric(first.fields[place])]
+    numbers = [place for place in numeric if numerals.looks_numeric(first.fields[place])]
     if not numbers:
         return bool(words) or (bool(texts) and not n_recurring)
     if _count_up([first.fields[place].strip() for place in numbers]):

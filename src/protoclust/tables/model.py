@@ -5,20 +5,24 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from protoclust.tables import cells
-from protoclust.tables.columns import Features, read_classes
-from protoclust.tables.features import refuse_totals
+from protoclust.tables.encoding import Doubles, Encoding, Features
 from protoclust.tables.layout import Dialect
-from protoclust.tables.matrix import Doubles, Encoding, Matrix, Scaling, load_matrix, rescale
+from protoclust.tables.matrix import Matrix, load_matrix
 from protoclust.tables.methods import Method
+from protoclust.tables.names import read_classes
 from protoclust.tables.reading import open_table
-from protoclust.tables.table import Source, Table, cut
+from protoclust.tables.scaling import Scaling, rescale, unscale
+from protoclust.tables.table import Source, Table
+from protoclust.tables.totals import refuse_totals
 from protoclust.tables.words import count, listing, natural_key, quote
+from protoclust.tables.workspace import cut
 
 Rows = slice | NDArray[np.intp]
 NO_CLUSTER = -1
@@ -140,10 +144,13 @@ class TableModel:
 
     def centres(self, group: str | None = None) -> list[dict[str, Any]]:
         """The centre of each cluster, by number, in the table's own units and categories."""
-        method, part = self.get_method(), self.parts[group]
-        scaled = method.centres(part["estimator"])[np.argsort(part["numbers"])]
-        centres = scaled * part["scaling"]["scale"] + part["scaling"]["shift"]
-        return list(map(method.encoding.decode, centres))
+        centres = unscale(self.scaled_centres(group), self.parts[group]["scaling"])
+        return list(map(self.get_method().encoding.decode, centres))
+
+    def scaled_centres(self, group: str | None = None) -> Doubles:
+        """The centre of each cluster, by number, as its estimator sees it."""
+        part = self.parts[group]
+        return self.get_method().centres(part["estimator"])[np.argsort(part["numbers"])]
 
     def predict(self, source: Any, dialect: Dialect | None = None) -> NDArray[np.int32]:
         """The cluster of each row of a file, a DataFrame or anything else `open_table` takes."""
@@ -192,6 +199,29 @@ class TableModel:
         if isinstance(table, Table):
             refuse_totals(table, matrix)
         return matrix
+
+    def check(self) -> None:
+        """Refuse a model whose pieces do not fit together, as those of an edited file may not."""
+        names = [*self.verbatim, *self.features, *(self.classes or ())]
+        names += chain.from_iterable(filter(None, self.features.values()))
+        if not self.parts or not all(isinstance(name, str) for name in names):
+            raise ValueError("it has no clusters, or a name that is not text.")
+        method = self.get_method()
+        width = method.encoding.width
+        for group, part in self.parts.items():
+            numbers, estimator = part["numbers"], part["estimator"]
+            shapes = {key: np.asarray(values).shape for key, values in part["scaling"].items()}
+            codes = [] if self.classes is None else estimator.prototype_labels_.tolist()
+            if not (
+                method.centres(estimator).shape == (len(numbers), width)
+                and numbers.dtype.kind == "i"
+                and sorted(numbers.tolist()) == list(range(len(part["sizes"])))
+                and shapes == dict.fromkeys(Scaling.__required_keys__, (width,))
+                and isinstance(part["reach"] + part["mean_distance"], float)
+                and all(0 <= code < len(self.classes or ()) for code in codes)
+            ):
+                whose = f"group {quote(group)}" if self.by else "its clusters"
+                raise ValueError(f"the arrays of {whose} do not fit together.")
 
     def get_method(self) -> Method:
         encoding = Encoding(self.features, one_hot=self.method != "kprototypes")

@@ -3,53 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import uuid4
 
-import numpy as np
 from numpy.typing import NDArray
 
-from protoclust.tables import cells
-from protoclust.tables.database import files, memory_bytes
+from protoclust.tables import cells, numerals
+from protoclust.tables.database import files, stage
 from protoclust.tables.text import TextFile
 from protoclust.tables.words import listing, quote
+from protoclust.tables.workspace import Workspace
 
-T = TypeVar("T")
 MOST_CATEGORIES = 10_000
+_BAND_WIDTH = 128
 _NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """What the work on one table may use. It ends when the table is closed."""
-
-    folder: Path
-    database: Any
-    n_threads: int
-    note: Callable[[str], None]
-
-    def allocate(self, shape: tuple[int, int], dtype: Any = np.float64) -> NDArray[Any]:
-        """An empty matrix: on disk if it would crowd the memory."""
-        n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
-        if n_bytes <= memory_bytes() // 4:
-            return np.empty(shape, dtype)
-        path = self.folder / uuid4().hex
-        with open(path, "wb") as file:  # A full disk is an error now, and would be a crash later.
-            for start in range(0, n_bytes, 2**24):
-                file.write(bytes(min(2**24, n_bytes - start)))
-        return np.memmap(path, dtype, "r+", shape=shape)
-
-    def map(self, task: Callable[[slice], T], blocks: Sequence[slice]) -> list[T]:
-        """`task` of each block of rows, on all the threads."""
-        if len(blocks) == 1:
-            return [task(blocks[0])]
-        with ThreadPoolExecutor(self.n_threads) as pool:
-            return list(pool.map(task, blocks))
 
 
 class Census(NamedTuple):
@@ -120,24 +90,21 @@ class Vectors:
 
 
 class Table:
-    """Rows staged in a Parquet file, whose columns are c0, c1 and so on."""
+    """The rows staged in a workspace, whose columns are c0, c1 and so on."""
 
     def __init__(
         self,
         workspace: Workspace,
-        path: Path,
         columns: Columns,
         decimal: str | None,
         origin: TextFile | None = None,
     ) -> None:
         self.workspace, self.columns, self.decimal = workspace, columns, decimal
-        self.rows = (
-            f"read_parquet({files(path)}, file_row_number = true, hive_partitioning = false)"
-        )
-        self._origin = origin
+        self.rows, self._origin = _read_staged(workspace.staged), origin
+        self._censuses: dict[str, Census] = {}
         self._types = [row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")]
         sizes = self._fetch(
-            f"SELECT row_group_num_rows FROM parquet_metadata({files(path)}) "
+            f"SELECT row_group_num_rows FROM parquet_metadata({files(workspace.staged)}) "
             "WHERE column_id = 0 ORDER BY row_group_id"
         )
         ends = [0, *accumulate(size for (size,) in sizes)]
@@ -147,6 +114,10 @@ class Table:
     def cell(self, name: str) -> str:
         """SQL for a column as it is."""
         return f"c{self.columns.find(name)}"
+
+    def text(self, name: str) -> str:
+        """SQL for a column as text, which is empty where it has no value."""
+        return f"coalesce({self.cell(name)}::VARCHAR, '')"
 
     def is_number(self, name: str) -> bool:
         """Whether a column is stored as numbers. One that is not may still spell them."""
@@ -162,18 +133,26 @@ class Table:
         cell = self.cell(name)
         if self.is_number(name):
             return f"coalesce({cell}::DOUBLE, 'nan'::DOUBLE)"
+        counts = self.census(name).counts
         if self.decimal is None:
             is_point_usual = not self._origin or self._origin.layout.separator != ";"
-            self.decimal = cells.find_decimal(self.census(name).counts, is_point_usual)
-        number = cells.number_sql(f"{cell}::VARCHAR", self.decimal or ".")
+            self.decimal = numerals.find_decimal(counts, is_point_usual)
+        number = numerals.number_sql(
+            f"{cell}::VARCHAR", self.decimal or ".", numerals.find_unit(counts)
+        )
         return f"coalesce({number}, 'nan'::DOUBLE)"
 
     def census(self, name: str) -> Census:
-        cell = self.cell(name)
+        if name not in self._censuses:
+            self._censuses[name] = self._take_census(name)
+        return self._censuses[name]
+
+    def _take_census(self, name: str) -> Census:
+        cell, band = self.cell(name), self._band(name)
         rows = self._fetch(
             f"SELECT {cell}::VARCHAR, n, total, kinds FROM ("
             f"SELECT *, sum(n) OVER () AS total, count(*) OVER () AS kinds FROM ("
-            f"SELECT {cell}, count(*) AS n FROM {self.rows} WHERE {cell} IS NOT NULL GROUP BY 1) "
+            f"SELECT {cell}, count(*) AS n FROM {band} WHERE {cell} IS NOT NULL GROUP BY 1) "
             f"ORDER BY n DESC, hash({cell}), {cell} LIMIT {MOST_CATEGORIES + 100})"
         )
         counts = {text: n for text, n, _, _ in rows if not cells.is_missing(text)}
@@ -183,8 +162,8 @@ class Table:
 
     def levels(self, name: str) -> tuple[str, list[str]]:
         """SQL for the place of each cell among a column's distinct texts, and those texts."""
-        text, kind = f"coalesce({self.cell(name)}::VARCHAR, '')", f"levels_{uuid4().hex}"
-        self._fetch(f"CREATE TYPE {kind} AS ENUM (SELECT DISTINCT {text} FROM {self.rows})")
+        text, kind = self.text(name), f"levels_{uuid4().hex}"
+        self._fetch(f"CREATE TYPE {kind} AS ENUM (SELECT DISTINCT {text} FROM {self._band(name)})")
         [(texts,)] = self._fetch(f"SELECT enum_range(NULL::{kind})")
         return f"enum_code({text}::{kind})", texts
 
@@ -202,8 +181,24 @@ class Table:
         """Where a cell is in the user's file, and what it holds."""
         if self._origin:
             return self._origin.locate(row, self.columns.find(name))
-        [texts] = self.read([f"coalesce({self.cell(name)}::VARCHAR, '')"], slice(row, row + 1))
+        [texts] = self.read([self.text(name)], slice(row, row + 1))
         return f"row {row + 1}", texts[0]
+
+    def _band(self, name: str) -> str:
+        """SQL for the rows of a column and its neighbours.
+
+        Any query takes time in proportion to the width of its file, so one for each column of a
+        wide table must read a narrow copy.
+        """
+        width = len(self.columns.names)
+        if width <= 4 * _BAND_WIDTH:
+            return self.rows
+        start = self.columns.find(name) // _BAND_WIDTH * _BAND_WIDTH
+        path = self.workspace.folder / f"band-{start}.parquet"
+        if not path.exists():
+            band = ", ".join(f"c{place}" for place in range(width)[start : start + _BAND_WIDTH])
+            stage(self.workspace.database, f"SELECT {band} FROM {self.rows}", _BAND_WIDTH, path)
+        return _read_staged(path)
 
     def _fetch(self, query: str) -> list[Any]:
         rows: list[Any] = self.workspace.database.execute(query).fetchall()
@@ -213,7 +208,5 @@ class Table:
 Source = Table | Vectors
 
 
-def cut(n_rows: int, width: int, *, n_values: int = 2**17) -> list[slice]:
-    """Blocks of rows that hold about `n_values` each: by default, few enough for a core's cache."""
-    step = max(n_values // max(width, 1), 1)
-    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+def _read_staged(path: Path) -> str:
+    return f"read_parquet({files(path)}, file_row_number = true, hive_partitioning = false)"

@@ -1,17 +1,16 @@
 # The E step, for a chunk of rows at a time. Rows lie across the lanes, so none affects another.
 
-from libc.math cimport M_LN2
-
 cdef enum:
-    WHITENED = 4  # features at a time: a taller tile would multiply more of a triangle's zeros
-    MANY_FEATURES = 64  # from which one chunk can take long enough to delay an interrupt
+    MANY_FEATURES = 64  # from which a chunk outgrows the cache, and can delay an interrupt
+    STRIP_STEP = 16  # room for TILE_ROWS columns of a factor, in whole vectors
 
 
 cdef struct Chunk:  # One worker's rows, and what the E step finds for them
     Py_ssize_t count, n_panels
     double* points  # padded to whole panels
     double* panels
-    double* centred  # one panel
+    double* centred  # the panels, less a mean
+    double* strip  # a few columns of a factor
     double* scores  # CHUNK for each component: log2 of weight * density, and then 2**(that - peak)
     double* peaks  # each row's greatest score
     double* labels  # the first component that has it
@@ -19,38 +18,61 @@ cdef struct Chunk:  # One worker's rows, and what the E step finds for them
     double* log_densities
 
 
-cdef inline void centre_panel(
-    double* centred, const double* panel, const double* mean, Py_ssize_t width
-) noexcept nogil:
-    cdef Py_ssize_t feature, half, index
-    for feature in range(width):
-        for half in range(2):
-            index = feature * WIDE + half * DOUBLE_LANES
-            store(centred + index, load(panel + index) - splat(<double> mean[feature]))
+cdef inline void centre_panels(Chunk chunk, const double* mean, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t panel, feature, half, index
+    cdef Doubles value
+    for panel in range(chunk.n_panels):
+        for feature in range(width):
+            value = splat(<double> mean[feature])
+            for half in range(2):
+                index = (panel * width + feature) * WIDE + half * DOUBLE_LANES
+                store(chunk.centred + index, load(chunk.panels + index) - value)
 
 
-cdef inline void whiten_panel(
-    Doubles* squares, double* whitened, const double* centred,
-    const double* factor, Py_ssize_t width, bint triangular,
+cdef inline void whiten_panels(
+    Chunk chunk, double* squares, const real* factor, Py_ssize_t width, bint triangular, int height
 ) noexcept nogil:
-    """Multiply by `factor`. Add the squared norms to `squares`, or store into `whitened`."""
-    cdef const double* factor_rows[WHITENED]
-    cdef Doubles sums[2 * WHITENED]
-    cdef Py_ssize_t group, top, index, depth
-    for group in range(ceil_div(width, WHITENED)):
-        top = group * WHITENED
-        for index in range(WHITENED):
-            factor_rows[index] = factor + min(top + index, width - 1) * width
-            sums[2 * index] = sums[2 * index + 1] = splat(0.0)
-        depth = min(top + WHITENED, width) if triangular else width
-        tile(&sums[0], centred, 2, &factor_rows[0], WHITENED, 1, depth)
-        for index in range(2 * WHITENED):
-            if top + index // 2 >= width:
-                break
-            if squares:
-                squares[index % 2] = multiply_add(sums[index], sums[index], squares[index % 2])
-            else:
-                store(whitened + top * WIDE + index * DOUBLE_LANES, sums[index])
+    """Multiply the centred panels by `factor`, a constant `height` of its columns at a time.
+
+    Add the products' squared norms to `squares`, or if that is NULL, make them the chunk's panels.
+    """
+    cdef const double* columns[TILE_ROWS]
+    cdef Doubles sums[2 * TILE_ROWS]
+    cdef Py_ssize_t group, left, count, depth, panel, index
+    cdef double* target
+    for index in range(height):
+        columns[index] = chunk.strip + index
+    for group in range(ceil_div(width, height)):
+        left, count = group * height, min(height, width - group * height)
+        depth = left + count if triangular else width
+        for index in range(depth):
+            prefetch(factor + index * width + left + 2 * height)
+            widen_row(chunk.strip + index * STRIP_STEP, factor + index * width + left, count)
+        for panel in range(chunk.n_panels):
+            for index in range(2 * height):
+                sums[index] = splat(0.0)
+            tile(
+                &sums[0], chunk.centred + panel * WIDE * width, 2, &columns[0], height, STRIP_STEP,
+                depth,
+            )
+            for index in range(2 * height):
+                if index >= 2 * count:
+                    break
+                if squares:
+                    target = squares + panel * WIDE + index % 2 * DOUBLE_LANES
+                    store(target, multiply_add(sums[index], sums[index], load(target)))
+                else:
+                    target = chunk.panels + (panel * width + left) * WIDE
+                    store(target + index * DOUBLE_LANES, sums[index])
+
+
+cdef bint is_upper(const real* matrices, Py_ssize_t count, Py_ssize_t width) noexcept:
+    cdef Py_ssize_t row, column
+    cdef int has_lower = False
+    for row in range(count * width):
+        for column in range(row % width):
+            has_lower |= matrices[row * width + column] != 0
+    return not has_lower
 
 
 cdef inline void add_scaled_squares(
@@ -75,16 +97,17 @@ cdef class Densities(Owner):
 
     A component's log density is its `log_peaks` entry less half the squared norm of
     (row - mean) @ factor. `factors` has a diagonal for each component, a matrix for each, or one
-    matrix for all.
+    matrix for all. Matrices may be float32, and are read in place.
     """
 
     cdef Rows rows
     cdef Team team
     cdef Py_ssize_t n_components, width, stride
-    cdef bint diagonal, shared, triangular
+    cdef Py_ssize_t chunk_rows  # fewer than CHUNK where that keeps them in the cache
+    cdef bint diagonal, shared, triangular, single
     cdef const double* means  # whitened, if the factor is shared
     cdef const double* origin  # of that whitening
-    cdef const double* factors  # transposed
+    cdef const void* factors
     cdef const double* log_peaks
     cdef Chunk* chunks  # by worker
     cdef tuple sources
@@ -100,33 +123,32 @@ cdef class Densities(Owner):
             origin = means[log_peaks.argmax()]
             means = (means - origin) @ factors[0]
             self.origin = <double*> contents(origin, cnp.NPY_FLOAT64, width)
-        if not self.diagonal:
-            factors = np.ascontiguousarray(factors.transpose(0, 2, 1))
         self.sources = (means, origin, factors, log_peaks)
         self.means = <double*> contents(means, cnp.NPY_FLOAT64, count * width)
         self.log_peaks = <double*> contents(log_peaks, cnp.NPY_FLOAT64, count)
         count = 1 if self.shared else count
-        self.factors = <double*> contents(
-            factors, cnp.NPY_FLOAT64, count * width * (1 if self.diagonal else width)
-        )
-        self.triangular = not self.diagonal and self.is_lower(count)
+        self.chunk_rows = CHUNK
+        if self.diagonal:
+            self.factors = contents(factors, cnp.NPY_FLOAT64, count * width)
+            self.chunk_rows = min(round_up(1 + (1 << 14) // width, WIDE), CHUNK)
+        else:
+            self.factors = real_contents(factors, count * width * width)
+            self.single = is_single(factors)
+            if self.single:
+                self.triangular = is_upper(<const float*> self.factors, count, width)
+            else:
+                self.triangular = is_upper(<const double*> self.factors, count, width)
         self.chunks = <Chunk*> self.take(team.size, sizeof(Chunk))
         for worker in range(team.size):
             self.furnish(self.chunks + worker)
 
-    cdef bint is_lower(self, Py_ssize_t n_matrices) noexcept:
-        cdef Py_ssize_t row, column
-        for row in range(n_matrices * self.width):
-            for column in range(row % self.width + 1, self.width):
-                if self.factors[row * self.width + column] != 0:
-                    return False
-        return True
-
     cdef int furnish(self, Chunk* chunk) except -1:
-        cdef Py_ssize_t n_rows = min(CHUNK, round_up(self.rows.n_rows, WIDE))
+        cdef Py_ssize_t n_rows = min(self.chunk_rows, round_up(self.rows.n_rows, WIDE))
         chunk.points = <double*> self.take(n_rows * self.stride, sizeof(double))
         chunk.panels = <double*> self.take(n_rows * self.width, sizeof(double))
-        chunk.centred = <double*> self.take(WIDE * self.width, sizeof(double))
+        if not self.diagonal:
+            chunk.centred = <double*> self.take(n_rows * self.width, sizeof(double))
+            chunk.strip = <double*> self.take(STRIP_STEP * self.width, sizeof(double))
         chunk.scores = <double*> self.take(CHUNK * (self.n_components + 4), sizeof(double))
         chunk.peaks = chunk.scores + CHUNK * self.n_components
         chunk.labels = chunk.peaks + CHUNK
@@ -143,7 +165,7 @@ cdef class Densities(Owner):
         cdef Py_ssize_t component
         if self.team.should_stop(worker):
             return chunk
-        chunk.count = min(CHUNK, stop - start)
+        chunk.count = min(self.chunk_rows, stop - start)
         chunk.n_panels = ceil_div(chunk.count, WIDE)
         self.stage(chunk, start)
         for component in range(self.n_components):
@@ -155,40 +177,57 @@ cdef class Densities(Owner):
 
     cdef inline void stage(self, Chunk chunk, Py_ssize_t start) noexcept nogil:
         cdef Py_ssize_t row, index, width = self.width, stride = self.stride
-        cdef double* panel
-        for row in range(chunk.count):
-            widen(chunk.points + row * stride, self.rows, start + row)
         for index in range(chunk.n_panels):
-            panel = chunk.panels + index * WIDE * width
-            pack_panel(panel, chunk.points + index * WIDE * stride, stride, width)
-            if self.shared:
-                centre_panel(chunk.centred, panel, self.origin, width)
-                whiten_panel(NULL, panel, chunk.centred, self.factors, width, self.triangular)
+            for row in range(index * WIDE, min((index + 1) * WIDE, chunk.count)):
+                widen(chunk.points + row * stride, self.rows, start + row)
+            pack_panel(
+                chunk.panels + index * WIDE * width, chunk.points + index * WIDE * stride, stride,
+                width,
+            )
+        if self.shared:
+            self.whiten(chunk, NULL, self.origin, 0)
+
+    cdef void whiten(
+        self, Chunk chunk, double* squares, const double* mean, Py_ssize_t matrix
+    ) noexcept nogil:
+        """A short tile multiplies fewer of a triangle's zeros, and a tall one reads less."""
+        cdef Py_ssize_t width = self.width
+        cdef const float* singles = <const float*> self.factors + matrix * width * width
+        cdef const double* doubles = <const double*> self.factors + matrix * width * width
+        centre_panels(chunk, mean, width)
+        if self.single and width < MANY_FEATURES:
+            whiten_panels(chunk, squares, singles, width, self.triangular, 4)
+        elif self.single:
+            whiten_panels(chunk, squares, singles, width, self.triangular, TILE_ROWS)
+        elif width < MANY_FEATURES:
+            whiten_panels(chunk, squares, doubles, width, self.triangular, 4)
+        else:
+            whiten_panels(chunk, squares, doubles, width, self.triangular, TILE_ROWS)
 
     cdef inline void score_component(self, Chunk chunk, Py_ssize_t component) noexcept nogil:
         cdef Py_ssize_t index, half, width = self.width
         cdef const double* mean = self.means + component * width
+        cdef const double* scales = <const double*> self.factors + component * width
         cdef const double* panel
-        cdef const double* factor
+        cdef double* scores = chunk.scores + component * CHUNK
         cdef Doubles squares[2]
         cdef Doubles score, peak = splat(self.log_peaks[component] / M_LN2)
+        if not (self.shared or self.diagonal):
+            memset(scores, 0, CHUNK * sizeof(double))
+            self.whiten(chunk, scores, mean, component)
         for index in range(chunk.n_panels):
             panel = chunk.panels + index * WIDE * width
             squares[0] = squares[1] = splat(0.0)
             if self.shared:
                 add_scaled_squares(squares, panel, mean, NULL, width)
             elif self.diagonal:
-                add_scaled_squares(squares, panel, mean, self.factors + component * width, width)
+                add_scaled_squares(squares, panel, mean, scales, width)
             else:
-                factor = self.factors + component * width * width
-                centre_panel(chunk.centred, panel, mean, width)
-                whiten_panel(squares, NULL, chunk.centred, factor, width, self.triangular)
+                squares[0], squares[1] = load(scores), load(scores + DOUBLE_LANES)
             for half in range(2):
                 score = multiply_add(squares[half], splat(-0.5 / M_LN2), peak)
-                store(
-                    chunk.scores + component * CHUNK + index * WIDE + half * DOUBLE_LANES,
-                    maximum(score, splat(<double> -INFINITY)),  # in place of NaN
-                )
+                store(scores, maximum(score, splat(<double> -INFINITY)))  # in place of NaN
+                scores += DOUBLE_LANES
 
     cdef inline void find_peaks(self, Chunk chunk) noexcept nogil:
         cdef Py_ssize_t part, first, component

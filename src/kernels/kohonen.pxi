@@ -74,7 +74,9 @@ cdef class Kohonen(Owner):
         cdef Py_ssize_t turn, row
         cdef double slope = (self.last_rate - self.first_rate) / self.rows.n_rows
         for turn in range(start, stop):
-            self.fetch(self.order[min(turn + ROWS_AHEAD, stop - 1)])
+            row = self.order[min(turn + ROWS_AHEAD, stop - 1)]
+            prefetch(self.classes + row)
+            self.rows.fetch(row)
             row = self.order[turn]
             if self.rows.weight(row) == 0:
                 continue
@@ -89,12 +91,6 @@ cdef class Kohonen(Owner):
                 self.update_one(row, self.first_rate + slope * turn)
             else:
                 self.update_pair(row, self.first_rate + slope * turn)
-
-    cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
-        cdef Py_ssize_t line, n_bytes = self.rows.n_features * (4 if self.rows.single else 8)
-        prefetch(self.classes + row)
-        for line in range(min(n_bytes // CACHE_LINE + 2, 16)):
-            prefetch(<const char*> self.rows.values + row * n_bytes + line * CACHE_LINE)
 
     cdef inline double step(self, Py_ssize_t row, double rate) noexcept nogil:
         """However heavy a row is, it draws a prototype no further than itself."""

@@ -1,7 +1,6 @@
-# Numbers the distinct labels, and counts how often two labellings' values meet.
+# Numbers the distinct labels, orders rows by them, and counts how often two labellings meet.
 
 from libc.stdint cimport INT64_MAX, INT64_MIN
-from libc.string cimport memcmp
 
 ctypedef fused label:
     int32_t
@@ -102,6 +101,47 @@ cdef class LabelCoder:
         cdef Py_ssize_t row
         for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
             self.codes[row] = self.table[self.codes[row]].load()
+
+
+@cython.final
+cdef class LabelSorter:
+    """A stable counting sort of int32 codes, which must lie from 0 to `n_codes` - 1."""
+
+    cdef const int32_t* codes
+    cdef int64_t* places  # by block and code: first a count, then where the next such row goes
+    cdef int64_t* order
+    cdef Py_ssize_t stride
+    cdef Blocks blocks
+
+    def sort(self, cnp.ndarray codes not None, Py_ssize_t n_codes, Team team not None):
+        """The rows in order of code, and how many each code has."""
+        self.codes = <int32_t*> contents(codes, cnp.NPY_INT32, len(codes))
+        self.blocks = cut(len(codes), max(LABEL_BLOCK, 8 * n_codes))
+        self.stride = n_codes + CACHE_LINE // sizeof(int64_t)
+        cdef cnp.ndarray places = np.zeros((self.blocks.count, self.stride), np.int64)
+        cdef cnp.ndarray order = np.empty(len(codes), np.int64)
+        self.places = <int64_t*> cnp.PyArray_DATA(places)
+        self.order = <int64_t*> cnp.PyArray_DATA(order)
+        with nogil:
+            team.run(<Task> self.count_block, <void*> self, self.blocks.count)
+        sizes = places.sum(axis=0)
+        places[:] = places.cumsum(axis=0) - places + (sizes.cumsum() - sizes)
+        with nogil:
+            team.run(<Task> self.place_block, <void*> self, self.blocks.count)
+        return order, sizes[:n_codes]
+
+    cdef void count_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef int64_t* counts = self.places + task * self.stride
+        cdef Py_ssize_t row
+        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            counts[self.codes[row]] += 1
+
+    cdef void place_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef int64_t* places = self.places + task * self.stride
+        cdef Py_ssize_t row, place
+        for row in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
+            place = places[self.codes[row]]
+            self.order[place], places[self.codes[row]] = row, place + 1
 
 
 cdef struct Labelling:

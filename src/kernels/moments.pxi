@@ -83,7 +83,7 @@ cdef class MomentSum(OrderedSum):
                 sums[2 + component] += enlist(&members, chunk, component, weights, scales)
                 if members.count:
                     self.add_members(&members, chunk, component, sums, worker)
-            start += CHUNK
+            start += self.densities.chunk_rows
 
     cdef inline void weigh(
         self, Chunk chunk, Py_ssize_t start, double* weights, double* scales, double* sums

@@ -19,7 +19,7 @@ cdef class OrderedSum(Owner):
     cdef int plan(self, Team team, Py_ssize_t n_rows, Py_ssize_t size) except -1:
         """Prepare for sums of `size` numbers."""
         self.team, self.size = team, round_up(size, CACHE_LINE // sizeof(double))
-        self.blocks = cut(n_rows, 512 * clamp(n_rows >> 17, 1, 8))
+        self.blocks = cut(n_rows, 512 * clamp(n_rows >> 17, 1, 8) if n_rows > 1024 else 128)
         self.columns = cut(self.size, 1 << 12)
         cdef Py_ssize_t depth = clamp(WAVE_BYTES // (8 * self.size * team.size), 1, 32)
         self.wave_size = min(team.size * depth, self.blocks.count) if team.size > 1 else 1

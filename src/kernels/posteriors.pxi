@@ -27,7 +27,9 @@ cdef class Posteriors(Owner):
             self.log_densities = contents(log_densities, kind, n_rows)
         if probabilities is not None:
             self.probabilities = contents(probabilities, kind, n_rows * count)
-        self.blocks = cut(n_rows, 4 * CHUNK)
+        self.blocks = cut(
+            n_rows, densities.chunk_rows * (4 if densities.width < MANY_FEATURES else 1)
+        )
         with nogil:
             densities.team.run(<Task> self.fill_block, <void*> self, self.blocks.count)
         return not self.failed.load()
@@ -54,7 +56,7 @@ cdef class Posteriors(Owner):
                         <double*> self.log_densities, <double*> self.probabilities,
                         chunk, start, self.densities.n_components,
                     )
-            start += CHUNK
+            start += self.densities.chunk_rows
 
 
 cdef void write_posteriors(

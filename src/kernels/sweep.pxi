@@ -39,7 +39,77 @@ cdef class ClusterMeans(Owner):
         self.nearest_means = <double*> cnp.PyArray_DATA(self.nearest)
         return 0
 
-    @cython.final
+
+@cython.final
+cdef class Sweep(ClusterMeans):
+    """If `within`, it skips what pairs it can between clusters, and only `own` means anything."""
+
+    cdef Pairs pairs
+    cdef bint within
+    cdef double* running  # by place
+    cdef Summary* summaries  # by span
+    cdef Blocks blocks  # of places: small if there are few, so that threads can share them
+    cdef Stretch band
+    cdef Blocks spans  # of blocks, counted from the band's
+
+    def __init__(
+        self, Pairs pairs not None, Lineup lineup not None, Extremes extremes, bint within
+    ):
+        lineup.arrange(pairs)
+        self.begin(lineup, extremes)
+        self.pairs, self.within = pairs, within
+        self.blocks = cut(lineup.n_rows, clamp(round_up(lineup.n_rows // 12, 32), 64, BLOCK_ROWS))
+        self.running = <double*> self.take(lineup.n_rows, sizeof(double))
+        self.summaries = <Summary*> self.take(min(self.blocks.count, MOST_SPANS), sizeof(Summary))
+
+    def run(self, report):
+        """Return whether every distance was finite. `report` hears of the pairs dealt with."""
+        cdef Py_ssize_t block, n_blocks, span, stop, n_rows = self.lineup.n_rows
+        for block in range(self.blocks.count):
+            self.band = self.block_at(start_of(self.blocks, block))
+            stop = stop_of(self.blocks, block)
+            n_blocks = ceil_div(
+                self.lineup.end_at(stop - 1) if self.within else n_rows, self.blocks.size
+            )
+            self.spans = cut(n_blocks - block, ceil_div(n_blocks - block, MOST_SPANS))
+            with nogil:
+                self.pairs.team.run(<Task> self.sweep_span, <void*> self, self.spans.count)
+                for span in range(self.spans.count):
+                    self.take_summary(span)
+            if report:
+                report(count_pairs(n_rows - self.band.first) - count_pairs(n_rows - stop))
+        return not self.pairs.overflowed
+
+    cdef inline Stretch block_at(self, Py_ssize_t first) noexcept nogil:
+        return Stretch(first, min(self.blocks.size, self.lineup.n_rows - first))
+
+    cdef inline Stretch beyond_band(self, Py_ssize_t span) noexcept nogil:
+        """The span's places, but for the band's own."""
+        cdef Py_ssize_t size = self.blocks.size
+        cdef Py_ssize_t first = self.band.first + max(start_of(self.spans, span), 1) * size
+        cdef Py_ssize_t stop = self.band.first + stop_of(self.spans, span) * size
+        return Stretch(first, min(stop, self.lineup.n_rows) - first)
+
+    cdef void sweep_span(self, Py_ssize_t span, Py_ssize_t worker) noexcept nogil:
+        cdef Slate* slate = self.pairs.slates + worker
+        cdef const double* block = <double*> slate.distances
+        cdef Summary* summary = self.summaries + span
+        cdef Py_ssize_t offset, member, first = self.beyond_band(span).first
+        cdef Stretch rows
+        for member in range(self.band.count):
+            summary.head[member], summary.nearest[member], summary.tail[member] = 0, INFINITY, 0
+        for offset in range(start_of(self.spans, span), stop_of(self.spans, span)):
+            # The band is the right side, which is the dearer one to make ready.
+            rows = self.block_at(self.band.first + offset * self.blocks.size)
+            self.pairs.measure(slate, rows, self.band)
+            if self.pairs.team.should_stop(worker):
+                return
+            self.add_band(block, rows)
+            if offset:
+                self.summarize(block, rows, self.lineup.clusters[first], summary)
+            if self.extremes is not None:
+                self.extremes.note_block(block, self.pairs.stride, rows, self.band)
+
     cdef inline void close(self, Stretch rows, Py_ssize_t cluster, double* sums) noexcept nogil:
         """Take in some rows' sums over a whole cluster, and zero them."""
         cdef Py_ssize_t member, size = self.lineup.size(cluster)
@@ -50,70 +120,6 @@ cdef class ClusterMeans(Owner):
             self.own_sums[rows.first + member], sums[member] = sums[member], INFINITY
         for member in range(rows.count):
             nearest[member], sums[member] = min(nearest[member], sums[member] * fraction), 0
-
-
-@cython.final
-cdef class Sweep(ClusterMeans):
-    """If `within`, it skips what pairs it can between clusters, and only `own` means anything."""
-
-    cdef Pairs pairs
-    cdef bint within
-    cdef double* running  # by place
-    cdef Summary* summaries  # by span
-    cdef Stretch band
-    cdef Blocks spans  # of blocks, counted from the band's
-
-    def __init__(
-        self, Pairs pairs not None, Lineup lineup not None, Extremes extremes, bint within
-    ):
-        cdef Py_ssize_t n_spans = min(ceil_div(lineup.n_rows, BLOCK_ROWS), MOST_SPANS)
-        lineup.arrange(pairs)
-        self.begin(lineup, extremes)
-        self.pairs, self.within = pairs, within
-        self.running = <double*> self.take(lineup.n_rows, sizeof(double))
-        self.summaries = <Summary*> self.take(n_spans, sizeof(Summary))
-
-    def run(self, report):
-        """Return whether every distance was finite. `report` hears of the pairs dealt with."""
-        cdef Py_ssize_t block, n_blocks, span, stop, n_rows = self.lineup.n_rows
-        for block in range(ceil_div(n_rows, BLOCK_ROWS)):
-            self.band = block_of(n_rows, block)
-            stop = self.band.first + self.band.count
-            n_blocks = ceil_div(self.lineup.end_at(stop - 1) if self.within else n_rows, BLOCK_ROWS)
-            self.spans = cut(n_blocks - block, ceil_div(n_blocks - block, MOST_SPANS))
-            with nogil:
-                self.pairs.team.run(<Task> self.sweep_span, <void*> self, self.spans.count)
-                for span in range(self.spans.count):
-                    self.take_summary(span)
-            if report:
-                report(count_pairs(n_rows - self.band.first) - count_pairs(n_rows - stop))
-        return not self.pairs.overflowed
-
-    cdef inline Stretch beyond_band(self, Py_ssize_t span) noexcept nogil:
-        """The span's places, but for the band's own."""
-        cdef Py_ssize_t first = self.band.first + max(start_of(self.spans, span), 1) * BLOCK_ROWS
-        cdef Py_ssize_t stop = self.band.first + stop_of(self.spans, span) * BLOCK_ROWS
-        return Stretch(first, min(stop, self.lineup.n_rows) - first)
-
-    cdef void sweep_span(self, Py_ssize_t span, Py_ssize_t worker) noexcept nogil:
-        cdef Slate* slate = self.pairs.slates + worker
-        cdef const double* block = <double*> slate.distances
-        cdef Summary* summary = self.summaries + span
-        cdef Py_ssize_t offset, member, first = self.beyond_band(span).first
-        cdef Stretch rows
-        for member in range(BLOCK_ROWS):
-            summary.head[member], summary.nearest[member], summary.tail[member] = 0, INFINITY, 0
-        for offset in range(start_of(self.spans, span), stop_of(self.spans, span)):
-            # The band is the right side, which is the dearer one to make ready.
-            rows = block_of(self.lineup.n_rows, self.band.first // BLOCK_ROWS + offset)
-            self.pairs.measure(slate, rows, self.band)
-            if self.pairs.team.should_stop(worker):
-                return
-            self.add_band(block, rows)
-            if offset:
-                self.summarize(block, rows, self.lineup.clusters[first], summary)
-            if self.extremes is not None:
-                self.extremes.note_block(block, self.pairs.stride, rows, self.band)
 
     cdef void add_band(self, const double* block, Stretch rows) noexcept nogil:
         cdef Py_ssize_t member, length, place, start = 0, stride = self.pairs.stride
@@ -195,7 +201,7 @@ cdef class MatrixSweep(ClusterMeans):
         cdef Py_ssize_t place, other, cluster, size, n_rows = self.lineup.n_rows
         cdef double* line = self.lines + worker * n_rows
         cdef const int64_t* order = self.lineup.order
-        cdef double total
+        cdef double total, nearest
         cdef int valid = True
         for place in range(start_of(self.blocks, task), stop_of(self.blocks, task)):
             for other in range(n_rows):
@@ -203,10 +209,15 @@ cdef class MatrixSweep(ClusterMeans):
             for other in range(n_rows):
                 valid &= (line[other] >= 0) & (line[other] < INFINITY)
             line[place] = 0
+            nearest = INFINITY
             for cluster in range(self.lineup.n_clusters):
                 size = self.lineup.size(cluster)
                 total = sum_of(line + self.lineup.ends[cluster] - size, size)
-                self.close(Stretch(place, 1), cluster, &total)
+                if cluster == self.lineup.clusters[place]:
+                    self.own_sums[place] = total
+                else:
+                    nearest = min(nearest, total / size)
+            self.nearest_means[place] = nearest
             if self.extremes is not None:
                 self.extremes.note(self.lineup.clusters[place], Stretch(0, n_rows), line, line)
         if not valid:

@@ -125,7 +125,7 @@ def test_ctrl_c_stops_a_fit(many_threads, kind):
         ({}, Y / 2, "continuous"),
         ({}, np.where(Y, Y, np.nan), "NaN"),
         ({}, np.where(Y, "a", None), "missing"),
-        ({}, X, "1d"),
+        ({}, X, "one-dimensional"),
     ],
 )
 def test_bad_input_leaves_the_model_as_it_was(kind, parameters, y, message):

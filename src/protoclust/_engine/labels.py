@@ -1,7 +1,9 @@
-"""Turns values of any type into small integers."""
+"""Turns values of any type into small integers, and orders rows by those."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ def factorize(values: Any, n_jobs: int | None = None) -> tuple[NDArray[np.int32]
     `values` is a one-dimensional array or a pandas column. A missing value counts as a value.
     """
     if hasattr(values, "factorize") and not isinstance(values.dtype, np.dtype):
-        codes, distinct = values.factorize(use_na_sentinel=False)
+        codes, distinct = getattr(values, "array", values).factorize(use_na_sentinel=False)
         return codes.astype(np.int32), np.asarray(distinct, dtype=object)
     values = np.asarray(values)
     if values.dtype.kind == "f":
@@ -33,11 +35,11 @@ def factorize(values: Any, n_jobs: int | None = None) -> tuple[NDArray[np.int32]
 
 def _factorize_objects(values: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[Any]]:
     codes = np.empty(len(values), np.int32)
-    known: dict[Any, int] = {}
+    known: dict[Any, int] = defaultdict(count().__next__)
     for start in range(0, len(values), _OBJECTS_AT_ONCE):
         lot = values[start : start + _OBJECTS_AT_ONCE].tolist()
         try:
-            codes[start : start + len(lot)] = [known.setdefault(item, len(known)) for item in lot]
+            codes[start : start + len(lot)] = np.fromiter(map(known.__getitem__, lot), np.int32)
         except TypeError as error:
             raise TypeError(f"Each argument must be a string or a number: {error}.") from None
     return codes, np.fromiter(known, object, len(known))
@@ -90,3 +92,10 @@ def sort_codes(
     except TypeError:
         return codes, distinct
     return np.argsort(order).astype(np.int32)[codes], distinct[order]
+
+
+def sort_rows(
+    codes: NDArray[np.int32], n_codes: int, n_jobs: int | None
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The rows in order of code, equal ones as they came, and how many rows each code has."""
+    return isa.kernels.LabelSorter().sort(codes, n_codes, make_team(n_jobs, 32 * len(codes)))

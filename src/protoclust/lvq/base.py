@@ -15,8 +15,10 @@ from sklearn.base import (
     TransformerMixin,
 )
 
+from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_number, draw_seed
+from protoclust._engine.threads import make_team
 from protoclust._engine.validation import (
     FloatArray,
     check_features,
@@ -26,7 +28,7 @@ from protoclust._engine.validation import (
 )
 from protoclust.distances import nearest, pairwise_distances
 from protoclust.lvq import starts
-from protoclust.lvq.labels import check_labels, encode, find_classes
+from protoclust.lvq.labels import Labels, find_classes, read_labels
 from protoclust.lvq.lesson import Lesson, Prototypes
 
 _BLOCK_VALUES = 2**21
@@ -85,15 +87,14 @@ class PrototypeClassifier(
         (n_samples,), for the second.
         """
         X = self._check_rows(X)
-        owners = encode(check_labels(self.prototype_labels_, "prototype_labels_"), self.classes_)
-        n_classes = len(self.classes_)
+        classes = self._checked_classes()
+        owners = read_labels(self.prototype_labels_, "prototype_labels_").encode(classes)
 
         def score(rows: FloatArray, prototypes: FloatArray) -> FloatArray:
-            distances = self._measure(prototypes.astype(np.float64), rows.astype(np.float64))
-            least = np.full((n_classes, len(rows)), np.inf)
-            for code, row in zip(owners, distances, strict=True):
-                np.minimum(least[code], row, out=least[code])
-            return _margins(least)[1] if n_classes == 2 else _margins(least).T
+            distances = self._measure(rows.astype(np.float64), prototypes.astype(np.float64))
+            team = make_team(self.n_jobs, 32 * distances.size)
+            margins = isa.kernels.ClassMargins().tabulate(distances, owners, len(classes), team)
+            return margins[:, 1] if len(classes) == 2 else margins
 
         return self._compare(X, score, X.dtype, by_blocks=True)
 
@@ -115,11 +116,15 @@ class PrototypeClassifier(
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, partial: bool) -> Self:
         train, seed = self._trainer(), draw_seed(self.random_state)
         resumes = partial and hasattr(self, "prototypes_")
-        matrix = self._check_rows(X) if resumes else check_matrix(X, accept_sparse=False)
-        labels = check_labels(y, "y")
+        matrix = (
+            self._check_rows(X)
+            if resumes
+            else check_matrix(X, accept_sparse=False, n_jobs=self.n_jobs)
+        )
+        labels = read_labels(y, "y", self.n_jobs)
         classes = self._settle_classes(labels, classes, resumes)
         weights = check_weights(sample_weight, len(matrix))
-        lesson = Lesson(matrix, encode(labels, classes), weights, self.n_jobs)
+        lesson = Lesson(matrix, labels.encode(classes), weights, self.n_jobs)
         start = self._start(lesson, classes, seed, resumes)
         state = vars(self).get("_state") if resumes else None
         with serial_blas(matrix.shape[1]):
@@ -135,17 +140,17 @@ class PrototypeClassifier(
         self.__dict__.update(fitted, classes_=classes, prototype_labels_=classes[start.owners])
         return self
 
-    def _settle_classes(self, labels: NDArray[Any], declared: Any, resumes: bool) -> NDArray[Any]:
+    def _settle_classes(self, labels: Labels, declared: Any, resumes: bool) -> NDArray[Any]:
         if declared is not None:
-            classes = find_classes(check_labels(declared, "classes"))
-            if resumes and classes.tolist() != self.classes_.tolist():
+            classes = find_classes(read_labels(declared, "classes"))
+            if resumes and classes.tolist() != self._checked_classes().tolist():
                 raise ValueError(f"classes is {classes}, but was {self.classes_} before.")
             return classes
         if resumes:
-            return self.classes_
+            return self._checked_classes()
         if self.prototype_labels is None:
             return find_classes(labels)
-        return find_classes(labels, check_labels(self.prototype_labels, "prototype_labels"))
+        return find_classes(labels, read_labels(self.prototype_labels, "prototype_labels"))
 
     def _start(self, lesson: Lesson, classes: NDArray[Any], seed: int, resumes: bool) -> Prototypes:
         width, is_placed = lesson.X.shape[1], isinstance(self.init, str)
@@ -163,14 +168,20 @@ class PrototypeClassifier(
             init = check_choice("init", self.init, ("k-means", "random"))
             counts = starts.check_counts(self.prototypes_per_class, classes)
             return starts.complete(start, counts, lesson, init, self._metric(), seed)
-        for code in np.setdiff1d(np.arange(len(classes)), start.owners):
-            if len(lesson.members(code)):
-                raise ValueError(f"prototype_labels lacks the class {classes.tolist()[code]!r}.")
+        for code, _ in lesson.members(np.setdiff1d(np.arange(len(classes)), start.owners)):
+            raise ValueError(f"prototype_labels lacks the class {classes.tolist()[code]!r}.")
         return start
 
     def _check_rows(self, X: Any) -> FloatArray:
         rows: FloatArray = check_features(self, X, accept_sparse=False)
         return rows
+
+    def _checked_classes(self) -> NDArray[Any]:
+        if np.ndim(self.classes_) != 1:
+            raise ValueError(
+                f"classes_ must be one-dimensional, not of shape {np.shape(self.classes_)}."
+            )
+        return np.asarray(self.classes_)
 
     def _checked_prototypes(self, width: int) -> FloatArray:
         return starts.check_prototypes(
@@ -216,16 +227,3 @@ def check_rate(learning_rate: Any) -> float:
     if (rate := check_number("learning_rate", learning_rate, 0, 1)) == 0:
         raise ValueError("learning_rate must be above 0. To train nothing, set max_iter=0.")
     return rate
-
-
-def _margins(distances: FloatArray) -> FloatArray:
-    """From each class's distances, which are infinite if it has no prototype."""
-    winners, columns = distances.argmin(axis=0), np.arange(distances.shape[1])
-    least, others = distances[winners, columns], distances.copy()
-    others[winners, columns] = np.inf
-    rivals = np.tile(least, (len(distances), 1))
-    rivals[winners, columns] = others.min(axis=0)
-    with np.errstate(invalid="ignore"):
-        margins: FloatArray = (rivals - distances) / (rivals + distances)
-    np.copyto(margins, np.sign(rivals - distances), where=np.isnan(margins))
-    return margins

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._engine.labels import sort_rows
 from protoclust._engine.rows import as_rows, survey
 from protoclust._engine.threads import make_team
 from protoclust._engine.validation import FloatArray, Weights
@@ -34,10 +35,17 @@ class Lesson:
         found = survey(self.rows, make_team(n_jobs, 4 * X.size))
         self.total_weight, self.n_weighted = found["total_weight"], found["n_weighted"]
 
-    def members(self, code: int) -> NDArray[np.intp]:
-        """The rows of one class that have any weight."""
-        members = np.flatnonzero(self.codes == code)
-        return members if self.weights is None else members[self.weights[members] > 0]
+    def members(self, wanted: NDArray[np.intp]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+        """Each wanted class that has rows of any weight, with those rows."""
+        if not len(wanted):
+            return
+        order, sizes = sort_rows(self.codes, max(self.codes.max(), wanted.max()) + 1, self.n_jobs)
+        ends = sizes.cumsum()
+        for code in wanted.tolist():
+            rows = order[ends[code] - sizes[code] : ends[code]]
+            rows = rows if self.weights is None else rows[self.weights[rows] > 0]
+            if len(rows):
+                yield code, rows
 
     def split(self, count: int, generator: np.random.Generator) -> Iterator[Lesson]:
         """Deal the rows at random into `count` parts, at most 256. Fewer than 2 copies nothing."""

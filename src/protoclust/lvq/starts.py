@@ -12,7 +12,7 @@ from protoclust._engine.parameters import check_integer
 from protoclust._engine.rows import check_magnitude
 from protoclust._engine.validation import FloatArray, check_matrix
 from protoclust.kmeans import KMeans
-from protoclust.lvq.labels import check_labels, encode
+from protoclust.lvq.labels import read_labels
 from protoclust.lvq.lesson import Lesson, Prototypes
 
 _SAMPLE_BYTES = 32 * 2**20
@@ -49,10 +49,10 @@ def check_prototypes(name: str, points: Any, labels: Any, n_features: int) -> Fl
 
 def given(name: str, points: Any, labels: Any, classes: NDArray[Any], width: int) -> Prototypes:
     """The caller's prototypes, checked and copied."""
-    labels = check_labels(labels, "prototype_labels")
-    points = check_prototypes(name, points, labels, width).astype(np.float64)
+    codes = read_labels(labels, "prototype_labels").encode(classes)
+    points = check_prototypes(name, points, codes, width).astype(np.float64)
     check_magnitude(name, np.abs(points).max(), width, 1)
-    return Prototypes(points, encode(labels, classes))
+    return Prototypes(points, codes)
 
 
 def complete(
@@ -61,11 +61,9 @@ def complete(
     """Append prototypes until each class has its count, or one for each of its distinct rows."""
     points, owners = [present.points], [present.owners]
     lacking = counts - np.bincount(present.owners, minlength=len(counts))
-    for code in np.flatnonzero(lacking > 0).tolist():
-        members = lesson.members(code)
-        if len(members):
-            points.append(_place(lesson, members, int(lacking[code]), init, metric, seed))
-            owners.append(np.full(len(points[-1]), code, np.int32))
+    for code, members in lesson.members(np.flatnonzero(lacking > 0)):
+        points.append(_place(lesson, members, int(lacking[code]), init, metric, seed))
+        owners.append(np.full(len(points[-1]), code, np.int32))
     return Prototypes(np.concatenate(points), np.concatenate(owners))
 
 
@@ -78,14 +76,19 @@ def _place(
     if len(members) > size:  # Drawn by weight, the sample needs no weights of its own.
         chances = None if weights is None else weights / weights.sum()
         members, weights = generator.choice(members, size, p=chances), None
-    # Sorting exponential waiting times draws by weight, without replacement.
-    waits = np.log(generator.standard_exponential(len(members)))
-    order = np.argsort(waits if weights is None else waits - np.log(weights))
-    distinct = _first_distinct(X, members[order], count + 1)
-    if init == "random" or len(distinct) <= count:
-        return X[distinct[:count]]
+    if init == "random":
+        # Sorting exponential waiting times draws by weight, without replacement.
+        waits = np.log(generator.standard_exponential(len(members)))
+        order = np.argsort(waits if weights is None else waits - np.log(weights))
+        return X[_first_distinct(X, members[order], count)]
+    if len(distinct := _first_distinct(X, members, count + 1)) <= count:
+        return X[distinct]
+    rows = X.take(members, axis=0)
+    if count == 1 and metric == "euclidean":  # The mean, without the cost of a fit.
+        shares = np.ones(len(rows)) if weights is None else weights / weights.max()
+        return (np.einsum("i,ij->j", shares, rows) / shares.sum()).astype(X.dtype)[None]
     kmeans = KMeans(count, metric=metric, n_jobs=lesson.n_jobs, random_state=seed)
-    return kmeans.fit(X[members], sample_weight=weights).cluster_centers_
+    return kmeans.fit(rows, sample_weight=weights).cluster_centers_
 
 
 def _first_distinct(X: FloatArray, candidates: NDArray[np.intp], count: int) -> list[int]:

@@ -26,18 +26,23 @@ class Centroids:
     """Each cluster's mean is its anchor, which is one of its rows, plus an offset."""
 
     def __init__(
-        self, X: Matrix, codes: NDArray[np.int32], sizes: NDArray[np.intp], n_jobs: int | None
+        self,
+        X: Matrix,
+        codes: NDArray[np.int32],
+        sizes: NDArray[np.int64],
+        anchors: NDArray[np.int64],
+        n_jobs: int | None,
     ) -> None:
         n_cells = len(sizes) * X.shape[1]
         check_room("The clusters' means", 40 * n_cells, "Use fewer clusters or columns.")
         self.sizes, self.n_jobs = sizes, n_jobs
         self._rows, team = as_rows(X), make_team(n_jobs, 32 * count_values(X))
         survey(self._rows, team)
-        anchors = np.empty(len(sizes), np.int32)
-        anchors[codes] = np.arange(len(codes), dtype=np.int32)
         n_blocks = min(_MOST_BLOCKS, count_values(X) // _VALUES_PER_BLOCK, _WORKSPACE // n_cells)
-        self._spread = isa.kernels.Spread(self._rows, codes, anchors, max(n_blocks, 1), team)
-        self._anchors = take_dense(X, anchors.astype(np.intp)).astype(np.float64)
+        self._spread = isa.kernels.Spread(
+            self._rows, codes, anchors.astype(np.int32), max(n_blocks, 1), team
+        )
+        self._anchors = take_dense(X, anchors).astype(np.float64)
         self._offsets = self._spread.sum_offsets() / sizes[:, None]
 
     @cached_property

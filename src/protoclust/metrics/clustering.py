@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from protoclust._engine import isa
-from protoclust._engine.labels import check_labels, encode_labels, sort_codes
+from protoclust._engine.labels import check_labels, encode_labels, sort_codes, sort_rows
 from protoclust._engine.parameters import check_choice, check_verbose
 from protoclust._engine.progress import progress
 from protoclust._engine.rows import as_rows
@@ -23,9 +23,7 @@ from protoclust._engine.validation import check_matrix
 from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import METRICS, Metric, check_metric
 from protoclust.distances.pairing import Pairing
-from protoclust.metrics.centroids import Centroids
-
-Doubles = NDArray[np.float64]
+from protoclust.metrics.centroids import Centroids, Doubles
 
 _SPELLINGS = {"l1": "manhattan", "l2": "euclidean"}  # which scikit-learn's silhouette takes
 
@@ -39,7 +37,10 @@ class Sweep:
 
 
 class Clustering:
-    """Checked rows, in at least two clusters. `metric` is None if X holds their distances."""
+    """Checked rows, in at least two clusters. `metric` is None if X holds their distances.
+
+    `order` lists the rows cluster by cluster, and `ends` has the place after each cluster's last.
+    """
 
     def __init__(
         self,
@@ -67,7 +68,8 @@ class Clustering:
         self.n_clusters = len(self.labels)
         if self.n_clusters < 2:
             raise ValueError("Number of labels is 1: a single cluster has no other to compare to.")
-        self.sizes = np.bincount(self.codes)
+        self.order, self.sizes = sort_rows(self.codes, self.n_clusters, n_jobs)
+        self.ends = np.cumsum(self.sizes)
 
     def require_a_pair(self) -> Clustering:
         """Return self, unless every row is alone."""
@@ -77,16 +79,6 @@ class Clustering:
                 "some cluster must have two rows or more."
             )
         return self
-
-    @cached_property
-    def order(self) -> NDArray[np.int64]:
-        """The rows, cluster by cluster."""
-        codes = self.codes.astype(np.min_scalar_type(self.n_clusters))  # for a radix sort
-        return np.argsort(codes, kind="stable")
-
-    @cached_property
-    def ends(self) -> NDArray[np.int64]:
-        return np.cumsum(self.sizes)
 
     @cached_property
     def clusters(self) -> NDArray[np.int32]:
@@ -99,7 +91,7 @@ class Clustering:
 
     @cached_property
     def centroids(self) -> Centroids:
-        return Centroids(self.X, self.codes, self.sizes, self.n_jobs)
+        return Centroids(self.X, self.codes, self.sizes, self.order[self.ends - 1], self.n_jobs)
 
     @cached_property
     def pairing(self) -> Pairing:

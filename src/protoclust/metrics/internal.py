@@ -12,8 +12,8 @@ from protoclust._engine import isa
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer
 from protoclust._engine.validation import FloatArray
 from protoclust.distances.allocation import check_room
-from protoclust.metrics.centroids import quotient
-from protoclust.metrics.clustering import Clustering, Doubles, Sweep, check_rows, overflow
+from protoclust.metrics.centroids import Doubles, quotient
+from protoclust.metrics.clustering import Clustering, Sweep, check_rows, overflow
 from protoclust.metrics.pruning import plan_search
 
 

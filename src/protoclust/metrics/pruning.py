@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._engine import isa
+from protoclust._engine.labels import sort_rows
 from protoclust.distances.metric import Metric
 from protoclust.distances.pairing import Pairing
 from protoclust.metrics.clustering import Clustering, overflow
 
 _BLOCK_ROWS = 256  # the most that the kernels take
 _LEAST_SHELL = 32  # Smaller clusters share blocks, which are never ruled out.
+_MOST_STEPS = 2**15
 _MAGNITUDES = (1e-100, 1e100)  # between which the means can be found
 
 
@@ -30,8 +32,7 @@ def plan_search(clustering: Clustering) -> tuple[isa.kernels.ExtremeSearch, isa.
         has_shells[:] = False
     if has_shells.any():
         reaches, centres = _measure_to_means(clustering, pairing.metric)
-        # Any order within a cluster is right, so this key may round.
-        order = np.argsort(clustering.codes - reaches / (2 * reaches.max() or 1))
+        order = _outermost_first(clustering, reaches)
     else:
         reaches, order = np.zeros(clustering.n_rows), clustering.order
     starts = _cut(clustering.ends, has_shells)
@@ -55,6 +56,17 @@ def _measure_to_means(
         raise overflow()
     between = Pairing(means, None, metric, team).formula_pairs()
     return np.sqrt(reaches) if metric.is_squared else reaches, between
+
+
+def _outermost_first(clustering: Clustering, reaches: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The rows by cluster, and then roughly by reach: any order within a cluster is right."""
+    # The leading bits of a float are a logarithm, here with 1,024 steps to the octave.
+    steps = (reaches.view(np.int64) >> 42).astype(np.int32)
+    depths = np.minimum(steps.max() - steps, _MOST_STEPS)
+    inwards = sort_rows(depths, depths.max() + 1, clustering.n_jobs)[0]
+    return inwards[
+        sort_rows(clustering.codes[inwards], clustering.n_clusters, clustering.n_jobs)[0]
+    ]
 
 
 def _cut(ends: NDArray[np.int64], has_shells: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,7 +92,10 @@ class MixtureModel(DensityMixin, BaseEstimator):
                 check_is_fitted(self)
                 check_columns(self, X, blocks.shape[1])
             return blocks
-        matrix = (partial(check_features, self) if fitted else check_matrix)(X, accept_sparse=False)
+        if fitted:
+            matrix = check_features(self, X, accept_sparse=False)
+        else:
+            matrix = check_matrix(X, accept_sparse=False, n_jobs=self.n_jobs)
         return OneBlock(matrix, sample_weight, self.n_jobs)
 
     def _n_parameters(self) -> int:
@@ -106,7 +108,9 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
     def _mixture(self, n_features: int) -> Mixture:
         weights, means = self._checked_weights_and_means(n_features)
-        factors = self._checked_spread("precisions_cholesky_", means.shape)
+        is_single = getattr(self.precisions_cholesky_, "dtype", None) == np.float32
+        dtype = np.float32 if is_single and self._form().count_matrices(1) else np.float64
+        factors = self._checked_spread("precisions_cholesky_", means.shape, dtype)
         return Mixture(self._form(), weights, means, factors)
 
     def _checked_weights_and_means(self, n_features: int | None) -> tuple[Doubles, Doubles]:
@@ -117,9 +121,11 @@ class MixtureModel(DensityMixin, BaseEstimator):
         n_features = n_features or np.size(self.means_) // n_components or 1
         return weights, check_shaped("means_", self.means_, (n_components, n_features))
 
-    def _checked_spread(self, name: str, means_shape: tuple[int, ...]) -> Doubles:
+    def _checked_spread(
+        self, name: str, means_shape: tuple[int, ...], dtype: Any = np.float64
+    ) -> Doubles:
         form = self._form()
-        array = check_shaped(name, getattr(self, name), form.shape(*means_shape))
+        array = check_shaped(name, getattr(self, name), form.shape(*means_shape), dtype)
         if form.diagonals(array).min() <= 0:
             raise ValueError(f"The diagonal entries of {name} must be positive.")
         return array

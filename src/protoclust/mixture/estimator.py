@@ -21,9 +21,7 @@ from protoclust._engine.parameters import (
     check_verbose,
     draw_seed,
 )
-from protoclust._engine.validation import (
-    record_features,
-)
+from protoclust._engine.validation import record_features
 from protoclust.kmeans import KMeans
 from protoclust.mixture import starts
 from protoclust.mixture.base import MixtureModel

@@ -21,7 +21,7 @@ Output = Literal["labels", "log_densities", "probabilities"]
 
 @dataclass(frozen=True)
 class Mixture:
-    """The parameters that the density depends on, in float64."""
+    """The parameters that the density depends on. Only matrices of factors may be float32."""
 
     form: Form
     weights: Doubles
@@ -99,7 +99,7 @@ def _densities(block: Block, mixture: Mixture, request: Request) -> isa.kernels.
     factors = mixture.form.expand(mixture.factors, n_features)
     diagonals = factors if factors.ndim == 2 else factors.diagonal(axis1=1, axis2=2)
     with np.errstate(divide="ignore"):  # A component may have no weight.
-        log_peaks = np.log(mixture.weights) + np.log(diagonals).sum(axis=1)
+        log_peaks = np.log(mixture.weights) + np.log(diagonals, dtype=np.float64).sum(axis=1)
     log_peaks -= n_features * math.log(2 * math.pi) / 2
     if request.hard:
         log_peaks[:] = 0

@@ -46,3 +46,9 @@ class MarginSum:
         steepness: float,
     ) -> None: ...
     def collect(self) -> tuple[float, float, float, Doubles, Doubles, Doubles]: ...
+
+@final
+class ClassMargins:
+    def tabulate(
+        self, distances: Doubles, owners: NDArray[np.int32], n_classes: int, team: Team
+    ) -> Doubles: ...

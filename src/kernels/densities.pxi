@@ -1,8 +1,8 @@
 # The E step, for a chunk of rows at a time. Rows lie across the lanes, so none affects another.
 
 cdef enum:
-    MANY_FEATURES = 64  # from which a chunk outgrows the cache, and can delay an interrupt
-    STRIP_STEP = 16  # room for TILE_ROWS columns of a factor, in whole vectors
+    WHITENED = 4  # features at a time: a taller tile would multiply more of a triangle's zeros
+    MANY_FEATURES = 64  # from which one chunk can take long enough to delay an interrupt
 
 
 cdef struct Chunk:  # One worker's rows, and what the E step finds for them
@@ -10,7 +10,7 @@ cdef struct Chunk:  # One worker's rows, and what the E step finds for them
     double* points  # padded to whole panels
     double* panels
     double* centred  # the panels, less a mean
-    double* strip  # a few columns of a factor
+    double* strip  # the WHITENED columns of a factor that are in hand
     double* scores  # CHUNK for each component: log2 of weight * density, and then 2**(that - peak)
     double* peaks  # each row's greatest score
     double* labels  # the first component that has it
@@ -30,32 +30,31 @@ cdef inline void centre_panels(Chunk chunk, const double* mean, Py_ssize_t width
 
 
 cdef inline void whiten_panels(
-    Chunk chunk, double* squares, const real* factor, Py_ssize_t width, bint triangular, int height
+    Chunk chunk, double* squares, const real* factor, Py_ssize_t width, bint triangular
 ) noexcept nogil:
-    """Multiply the centred panels by `factor`, a constant `height` of its columns at a time.
+    """Multiply the centred panels by `factor`.
 
     Add the products' squared norms to `squares`, or if that is NULL, make them the chunk's panels.
     """
-    cdef const double* columns[TILE_ROWS]
-    cdef Doubles sums[2 * TILE_ROWS]
+    cdef const double* columns[WHITENED]
+    cdef Doubles sums[2 * WHITENED]
     cdef Py_ssize_t group, left, count, depth, panel, index
+    cdef const double* centred
     cdef double* target
-    for index in range(height):
+    for index in range(WHITENED):
         columns[index] = chunk.strip + index
-    for group in range(ceil_div(width, height)):
-        left, count = group * height, min(height, width - group * height)
+    for group in range(ceil_div(width, WHITENED)):
+        left, count = group * WHITENED, min(WHITENED, width - group * WHITENED)
         depth = left + count if triangular else width
         for index in range(depth):
-            prefetch(factor + index * width + left + 2 * height)
-            widen_row(chunk.strip + index * STRIP_STEP, factor + index * width + left, count)
+            prefetch(factor + index * width + left + 4 * WHITENED)
+            widen_row(chunk.strip + index * WHITENED, factor + index * width + left, count)
         for panel in range(chunk.n_panels):
-            for index in range(2 * height):
+            centred = chunk.centred + panel * WIDE * width
+            for index in range(2 * WHITENED):
                 sums[index] = splat(0.0)
-            tile(
-                &sums[0], chunk.centred + panel * WIDE * width, 2, &columns[0], height, STRIP_STEP,
-                depth,
-            )
-            for index in range(2 * height):
+            tile(&sums[0], centred, 2, &columns[0], WHITENED, WHITENED, depth)
+            for index in range(2 * WHITENED):
                 if index >= 2 * count:
                     break
                 if squares:
@@ -75,20 +74,28 @@ cdef bint is_upper(const real* matrices, Py_ssize_t count, Py_ssize_t width) noe
     return not has_lower
 
 
-cdef inline void add_scaled_squares(
-    Doubles* squares, const double* panel, const double* mean, const double* scales,
-    Py_ssize_t width,
+cdef inline void square_offsets(
+    double* target, const double* panel, const double* means, const double* scales,
+    Py_ssize_t width, int count,
 ) noexcept nogil:
-    """Add the squared distances from `mean`, each feature times its scale if there are any."""
-    cdef Py_ssize_t feature, half
+    """Write the squared distances from a constant `count` of means, 1 or 2, CHUNK apart.
+
+    Each feature is multiplied by its scale, if there are any.
+    """
+    cdef Py_ssize_t feature, index
     cdef Doubles offset
+    cdef Doubles squares[4]
+    for index in range(2 * count):
+        squares[index] = splat(0.0)
     for feature in range(width):
-        for half in range(2):
-            offset = load(panel + feature * WIDE + half * DOUBLE_LANES)
-            offset = offset - splat(<double> mean[feature])
+        for index in range(2 * count):
+            offset = load(panel + feature * WIDE + index % 2 * DOUBLE_LANES)
+            offset = offset - splat(<double> means[index // 2 * width + feature])
             if scales:
-                offset = offset * splat(<double> scales[feature])
-            squares[half] = multiply_add(offset, offset, squares[half])
+                offset = offset * splat(<double> scales[index // 2 * width + feature])
+            squares[index] = multiply_add(offset, offset, squares[index])
+    for index in range(2 * count):
+        store(target + index // 2 * CHUNK + index % 2 * DOUBLE_LANES, squares[index])
 
 
 @cython.final
@@ -129,8 +136,8 @@ cdef class Densities(Owner):
         count = 1 if self.shared else count
         self.chunk_rows = CHUNK
         if self.diagonal:
-            self.factors = contents(factors, cnp.NPY_FLOAT64, count * width)
             self.chunk_rows = min(round_up(1 + (1 << 14) // width, WIDE), CHUNK)
+            self.factors = contents(factors, cnp.NPY_FLOAT64, count * width)
         else:
             self.factors = real_contents(factors, count * width * width)
             self.single = is_single(factors)
@@ -148,7 +155,7 @@ cdef class Densities(Owner):
         chunk.panels = <double*> self.take(n_rows * self.width, sizeof(double))
         if not self.diagonal:
             chunk.centred = <double*> self.take(n_rows * self.width, sizeof(double))
-            chunk.strip = <double*> self.take(STRIP_STEP * self.width, sizeof(double))
+            chunk.strip = <double*> self.take(WHITENED * self.width, sizeof(double))
         chunk.scores = <double*> self.take(CHUNK * (self.n_components + 4), sizeof(double))
         chunk.peaks = chunk.scores + CHUNK * self.n_components
         chunk.labels = chunk.peaks + CHUNK
@@ -168,10 +175,13 @@ cdef class Densities(Owner):
         chunk.count = min(self.chunk_rows, stop - start)
         chunk.n_panels = ceil_div(chunk.count, WIDE)
         self.stage(chunk, start)
-        for component in range(self.n_components):
+        for component in range(0, self.n_components, 2):
             if self.is_interrupted(worker):
                 return self.chunks[worker]
-            self.score_component(chunk, component)
+            if component + 1 < self.n_components:
+                self.measure(chunk, component, 2)
+            else:
+                self.measure(chunk, component, 1)
         self.find_peaks(chunk)
         return chunk
 
@@ -190,53 +200,45 @@ cdef class Densities(Owner):
     cdef void whiten(
         self, Chunk chunk, double* squares, const double* mean, Py_ssize_t matrix
     ) noexcept nogil:
-        """A short tile multiplies fewer of a triangle's zeros, and a tall one reads less."""
-        cdef Py_ssize_t width = self.width
-        cdef const float* singles = <const float*> self.factors + matrix * width * width
-        cdef const double* doubles = <const double*> self.factors + matrix * width * width
+        cdef Py_ssize_t width = self.width, at = matrix * width * width
         centre_panels(chunk, mean, width)
-        if self.single and width < MANY_FEATURES:
-            whiten_panels(chunk, squares, singles, width, self.triangular, 4)
-        elif self.single:
-            whiten_panels(chunk, squares, singles, width, self.triangular, TILE_ROWS)
-        elif width < MANY_FEATURES:
-            whiten_panels(chunk, squares, doubles, width, self.triangular, 4)
+        if self.single:
+            whiten_panels(chunk, squares, <const float*> self.factors + at, width, self.triangular)
         else:
-            whiten_panels(chunk, squares, doubles, width, self.triangular, TILE_ROWS)
+            whiten_panels(chunk, squares, <const double*> self.factors + at, width, self.triangular)
 
-    cdef inline void score_component(self, Chunk chunk, Py_ssize_t component) noexcept nogil:
-        cdef Py_ssize_t index, half, width = self.width
-        cdef const double* mean = self.means + component * width
-        cdef const double* scales = <const double*> self.factors + component * width
+    cdef inline void measure(self, Chunk chunk, Py_ssize_t first, int count) noexcept nogil:
+        """Write the squared norms of `count` components, in the place of their scores."""
+        cdef Py_ssize_t index, width = self.width
+        cdef const double* means = self.means + first * width
+        cdef const double* scales = <const double*> self.factors + first * width
         cdef const double* panel
-        cdef double* scores = chunk.scores + component * CHUNK
-        cdef Doubles squares[2]
-        cdef Doubles score, peak = splat(self.log_peaks[component] / M_LN2)
-        if not (self.shared or self.diagonal):
-            memset(scores, 0, CHUNK * sizeof(double))
-            self.whiten(chunk, scores, mean, component)
-        for index in range(chunk.n_panels):
-            panel = chunk.panels + index * WIDE * width
-            squares[0] = squares[1] = splat(0.0)
-            if self.shared:
-                add_scaled_squares(squares, panel, mean, NULL, width)
-            elif self.diagonal:
-                add_scaled_squares(squares, panel, mean, scales, width)
-            else:
-                squares[0], squares[1] = load(scores), load(scores + DOUBLE_LANES)
-            for half in range(2):
-                score = multiply_add(squares[half], splat(-0.5 / M_LN2), peak)
-                store(scores, maximum(score, splat(<double> -INFINITY)))  # in place of NaN
-                scores += DOUBLE_LANES
+        cdef double* squares = chunk.scores + first * CHUNK
+        if self.shared or self.diagonal:
+            for index in range(chunk.n_panels):
+                panel = chunk.panels + index * WIDE * width
+                if self.shared:
+                    square_offsets(squares + index * WIDE, panel, means, NULL, width, count)
+                else:
+                    square_offsets(squares + index * WIDE, panel, means, scales, width, count)
+        else:
+            memset(squares, 0, count * CHUNK * sizeof(double))
+            for index in range(count):
+                self.whiten(chunk, squares + index * CHUNK, means + index * width, first + index)
 
     cdef inline void find_peaks(self, Chunk chunk) noexcept nogil:
+        """Turn the squared norms into scores, and find each row's greatest."""
         cdef Py_ssize_t part, first, component
-        cdef Doubles score, peak, label
+        cdef Doubles score, peak, label, never = splat(<double> -INFINITY)
+        cdef double* scores
         for part in range(2 * chunk.n_panels):
-            first = part * DOUBLE_LANES
-            peak, label = load(chunk.scores + first), splat(0.0)
-            for component in range(1, self.n_components):
-                score = load(chunk.scores + component * CHUNK + first)
+            first, peak, label = part * DOUBLE_LANES, never, splat(0.0)
+            for component in range(self.n_components):
+                scores = chunk.scores + component * CHUNK + first
+                score = splat(self.log_peaks[component] * (1 / M_LN2))
+                score = multiply_add(load(scores), splat(-0.5 / M_LN2), score)
+                score = maximum(score, never)  # in place of NaN
+                store(scores, score)
                 label = where_below(peak, score, splat(<double> component), label)
                 peak = maximum(peak, score)
             store(chunk.peaks + first, peak)

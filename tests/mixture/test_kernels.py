@@ -91,3 +91,31 @@ def test_the_moments_of_blocks_add_up(n_matrices):
     )
     for name, total in vars(head + tail).items():
         assert_allclose(total, getattr(whole, name), 1e-12, 1e-11)
+
+
+@pytest.mark.parametrize("form", ["full", "tied"])
+@pytest.mark.parametrize("n_features", [1, 2, 3, 5, 8, 19, 70])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("is_triangular", [True, False])
+def test_any_square_root_of_the_precision_is_read(isa, form, n_features, dtype, is_triangular):
+    X, start = problem(form, 150, n_features, 3)
+    model = GaussianMixture(**start, max_iter=0).fit(X)
+    factors = model.precisions_cholesky_
+    factors = (factors if is_triangular else factors.swapaxes(-1, -2)).astype(dtype)
+    model.precisions_cholesky_, exact = factors, factors.astype(np.float64)
+    precisions = exact @ exact.swapaxes(-1, -2)
+    expected = reference.e_step(X, form, model.weights_, model.means_, precisions)[0]
+    assert_allclose(model.score_samples(X), expected, 1e-9)
+
+
+@pytest.mark.parametrize("n_features", [300, 1100, 17_000])
+def test_rows_so_wide_that_chunks_are_short(isa, many_threads, n_features):
+    X = np.random.default_rng(0).normal(size=(150, n_features))
+    one, five = (
+        GaussianMixture(3, covariance_type="diag", means_init=X[:3], max_iter=1, n_jobs=n).fit(X)
+        for n in (1, 5)
+    )
+    assert_array_equal(one.covariances_, five.covariances_)
+    terms = (X[:, None] - one.means_) ** 2 / one.covariances_ + np.log(2 * np.pi * one.covariances_)
+    expected = np.logaddexp.reduce(np.log(one.weights_) - terms.sum(axis=2) / 2, axis=1)
+    assert_allclose(five.score_samples(X), expected, 1e-9)

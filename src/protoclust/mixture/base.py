@@ -71,10 +71,11 @@ class MixtureModel(DensityMixin, BaseEstimator):
         covariances = self._checked_spread("covariances_", means.shape)
         generator = np.random.default_rng(draw_seed(self.random_state))
         counts = generator.multinomial(n_samples, weights / weights.sum())
-        X = np.empty((n_samples, means.shape[1]))
-        for component, rows in enumerate(np.split(X, counts.cumsum()[:-1])):
-            generator.standard_normal(out=rows)
-            rows[:] = means[component] + self._form().colour(rows, covariances, component)
+        form, ends = self._form(), [0, *counts.cumsum().tolist()]
+        X = generator.standard_normal((n_samples, means.shape[1]))
+        for component in np.flatnonzero(counts).tolist():
+            rows = X[ends[component] : ends[component + 1]]
+            np.add(form.colour(rows, covariances, component), means[component], out=rows)
         return X, np.repeat(np.arange(len(counts)), counts)
 
     def _describe(self, X: Any, output: Output) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._engine import isa
+from protoclust._engine.blas import serial_blas
 from protoclust._engine.blocks import Block, Blocks
 from protoclust._engine.rows import as_rows, check_survey, join_surveys
 from protoclust._engine.threads import make_team
@@ -107,7 +108,9 @@ def _densities(block: Block, mixture: Mixture, request: Request) -> isa.kernels.
     team = make_team(n_jobs, len(X) * (row_work + n_components * (4 * n_features + 40)))
     # They may arrive on a worker at any address.
     parameters = (as_plain(part) for part in (mixture.means, factors, log_peaks))
-    return isa.kernels.Densities(as_rows(X, weights), team, *parameters)
+    is_shared = factors.shape[:-2] == (1,)  # Then BLAS multiplies the means by it.
+    with serial_blas(n_features * is_shared):
+        return isa.kernels.Densities(as_rows(X, weights), team, *parameters)
 
 
 def _refuse(block: Block) -> NoReturn:

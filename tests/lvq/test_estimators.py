@@ -81,6 +81,32 @@ def test_the_methods_agree(metric, n_classes):
     assert_allclose(margins if n_classes == 2 else margins[:, 1], (q - p) / (q + p))
 
 
+@pytest.mark.parametrize("n_jobs", [1, 5])
+def test_margins_with_ties_and_a_class_that_has_no_prototype(isa, many_threads, n_jobs):
+    rng = np.random.default_rng(0)
+    X, points = rng.integers(4, size=(3000, 2)), rng.integers(4, size=(11, 2))
+    owners = np.arange(11) % 4
+    model = LVQ(init=points, prototype_labels=owners, max_iter=0, n_jobs=n_jobs)
+    model.fit(points, owners).classes_ = np.arange(5)
+    margins, distances = model.decision_function(X), cdist(X, points)
+    assert (margins[:, 4] == -1).all()
+    for label in range(4):
+        p, q = (distances[:, mask].min(axis=1) for mask in (owners == label, owners != label))
+        assert_allclose(margins[:, label], (q - p) / np.where(p + q, p + q, 1), atol=1e-14)
+
+
+@each_kind
+def test_counts_by_label_in_a_series(kind):
+    X, y, *_ = problem(120, 3, 6)
+    model = kind(pd.Series({2: 1, 0: 3, 1: 2}), max_iter=0).fit(X, y)
+    assert model.prototype_labels_.tolist() == [0, 0, 0, 1, 1, 2]
+
+
+def test_labels_that_no_numpy_type_holds_stay_distinct():
+    names = [-1, 2**63, 2**63 + 1]
+    assert LVQ().fit([[0], [1], [2]], names).predict([[0], [1], [2]]).tolist() == names
+
+
 @each_kind
 @pytest.mark.parametrize(
     "names", [["b", "a"], [7, -1], [True, False], [2.0, 1.0], pd.Categorical(["y", "x"])]

@@ -47,6 +47,6 @@ def assess(
         cost / weight,
         errors / weight,
         spreads / weight,
-        by_points * (-2 / weight),
-        by_components * (2 / weight),
+        -2 * by_points / weight,
+        2 * by_components / weight,
     )

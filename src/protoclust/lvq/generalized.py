@@ -155,7 +155,7 @@ class GLVQ(PrototypeClassifier):
     def _checked_components(self, width: int) -> Doubles | None:
         if vars(self).get("components_") is None:
             return None
-        components = np.array(self.components_, np.float64, order="C")
+        components = np.asarray(self.components_).astype(np.float64, "C", "same_kind")
         if components.shape not in ((width,), (width, width)) or not np.isfinite(components).all():
             raise ValueError(
                 f"components_ must be finite, with the shape ({width},) or ({width}, {width})."

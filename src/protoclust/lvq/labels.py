@@ -44,7 +44,8 @@ def read_labels(labels: Any, name: str, n_jobs: int | None = None) -> Labels:
     # Lists and pandas' own types arrive as objects, which scikit-learn's scores take for text.
     is_listed_text = isinstance(labels, (list, tuple)) and isinstance(values[0], (str, bytes))
     if distinct.dtype == object and (is_listed_text or isinstance(values[0], (Real, np.bool_))):
-        distinct = np.array(distinct.tolist())
+        plain = np.array(distinct.tolist())
+        distinct = plain if plain.tolist() == distinct.tolist() else distinct
     return Labels(codes, distinct)
 
 

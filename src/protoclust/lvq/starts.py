@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ _SAMPLE_ROWS = 2**16
 
 def check_counts(per_class: Any, classes: NDArray[Any]) -> list[int]:
     """How many prototypes each class is to have."""
-    if isinstance(per_class, Mapping):
+    if hasattr(per_class, "keys"):  # a dict, or a pandas Series
         if missing := [label for label in classes.tolist() if label not in per_class]:
             raise ValueError(f"prototypes_per_class has no count for the classes {missing}.")
         per_class = [per_class[label] for label in classes.tolist()]

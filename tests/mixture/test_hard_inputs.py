@@ -13,6 +13,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_info
 
 from protoclust import GaussianMixture
+from protoclust._engine.blas import serial_blas
 from tests.mixture.reference import FORMS, as_matrices, problem
 
 each_form = pytest.mark.parametrize("form", FORMS)
@@ -113,6 +114,15 @@ def test_fits_on_several_threads_leave_blas_as_it_was():
     with ThreadPoolExecutor(4) as pool:
         bounds = set(pool.map(lambda _: GaussianMixture(**start).fit(X).lower_bound_, range(8)))
     assert (len(bounds), threadpool_info()) == (1, before)
+
+
+def test_one_thread_can_lift_the_limit_that_another_set_on_blas():
+    with ThreadPoolExecutor(1) as pool:
+        before, limit = threadpool_info(), serial_blas(100)
+        pool.submit(limit.__enter__).result()
+        with limit:
+            pool.submit(limit.__exit__, None, None, None).result()
+        assert threadpool_info() == before
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])

@@ -16,6 +16,12 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
+def _give_up_control() -> None:
+    """Once a thread sets a limit, threadpoolctl 3.8 ignores the others until it leaves a block."""
+    with _controller().limit():
+        pass
+
+
 class _Limit:
     """A process-wide limit, which the first of several callers sets and the last lifts."""
 
@@ -31,6 +37,7 @@ class _Limit:
         with self.lock:
             if self.n_holders == 0:
                 self.limiter = _controller().limit(limits=1, user_api="blas")
+                _give_up_control()
             self.n_holders += 1
 
     def __exit__(self, *_: object) -> None:
@@ -38,6 +45,7 @@ class _Limit:
             self.n_holders -= 1
             if self.n_holders == 0:
                 self.limiter.restore_original_limits()
+                _give_up_control()
 
 
 _LIMIT = _Limit()

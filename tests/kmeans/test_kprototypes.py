@@ -108,3 +108,26 @@ def test_numbers_alone_are_k_means():
 def test_bad_input(change, settings, cause):
     with pytest.raises(ValueError, match=cause):
         KPrototypes(3, **settings).fit(customers()[1].assign(**change))
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_automatic_gamma_reads_only_the_known_cells(is_weighted):
+    table = customers()[1][["city", "spend"]]
+    table.loc[::7, "city"], table.loc[::11, "spend"] = None, np.nan
+    repeats = np.arange(300) % 4 if is_weighted else 1
+    model = KPrototypes(3, random_state=0).fit(table, None, repeats if is_weighted else None)
+    rows = table.loc[table.index.repeat(repeats)]
+    impurity = 1 - np.square(rows.city.value_counts(normalize=True)).sum()
+    assert model.gamma_ == pytest.approx(rows.spend.var(ddof=0) / impurity)
+
+
+@pytest.mark.parametrize("refine", [False, True])
+@pytest.mark.parametrize("max_iter", [1, 300])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_fit_describes_its_centres_when_they_start_on_gaps(seed, max_iter, refine):
+    rng = np.random.default_rng(seed)
+    rows = np.array(["a", "b", None], object)[rng.integers(3, size=(30, 2))]
+    rows = np.column_stack([rows, rng.integers(2, size=30)])
+    model = KPrototypes(20, max_iter=max_iter, refine=refine, random_state=seed).fit(rows)
+    assert_array_equal(model.labels_, model.predict(rows))
+    assert model.inertia_ == -model.score(rows)

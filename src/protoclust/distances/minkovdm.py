@@ -7,11 +7,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from protoclust._engine.categories import Table
 from protoclust._engine.labels import check_labels, encode_labels, sort_codes
-from protoclust._engine.validation import FloatArray, Weights, check_weights
+from protoclust._engine.mixed import check_kinds, known_cells, weighted_mean
+from protoclust._engine.shapes import check_shaped
+from protoclust._engine.validation import (
+    FloatArray,
+    Weights,
+    check_columns,
+    check_weights,
+    record_features,
+)
 from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import check_feature_weights, check_order, weight_factors
 from protoclust.distances.pairwise import pairwise_distances
@@ -94,9 +102,10 @@ class MinkovDM(TransformerMixin, BaseEstimator):
         is_categorical = table.find_categorical(self.categorical)
         learned = [table.learn_codes(int(column)) for column in np.flatnonzero(is_categorical)]
         shares = [_shares(codes, len(values), labels, masses) for codes, values in learned]
-        means = [_mean(table.numbers(int(at)), masses) for at in np.flatnonzero(~is_categorical)]
+        numeric = map(table.numbers, np.flatnonzero(~is_categorical).tolist())
+        means = [weighted_mean(*known_cells(each, ~np.isnan(each), masses)) for each in numeric]
 
-        validate_data(self, X, skip_check_array=True)
+        record_features(self, X, table)
         self.classes_, self.is_categorical_ = classes, is_categorical
         self.categories_ = [values for _, values in learned]
         self.shares_, self.means_ = shares, np.array(means)
@@ -136,21 +145,31 @@ class MinkovDM(TransformerMixin, BaseEstimator):
     def _embed(self, X: Any) -> FloatArray:
         check_is_fitted(self)
         table = Table(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        widths = self._widths()
+        check_columns(self, X, table.shape[1])
+        mask = check_kinds(self.is_categorical_, self.categories_, table.shape[1])
+        means = check_shaped("means_", self.means_, (int((~mask).sum()),))
+        widths, all_shares = self._widths(), self._checked_shares()
         starts = np.cumsum(widths) - widths
-        numeric = {int(at): table.numbers(int(at)) for at in np.flatnonzero(~self.is_categorical_)}
+        numeric = {int(at): table.numbers(int(at)) for at in np.flatnonzero(~mask)}
         dtype = np.result_type(*numeric.values()) if numeric else np.dtype(np.float64)
         shape = (table.shape[0], int(widths.sum()))
         check_room("The transformed rows", shape[0] * shape[1] * dtype.itemsize, _ADVICE)
         embedded: FloatArray = np.empty(shape, dtype)
-        for (at, numbers), mean in zip(numeric.items(), self.means_, strict=True):
+        for (at, numbers), mean in zip(numeric.items(), means, strict=True):
             embedded[:, starts[at]] = np.where(np.isnan(numbers), mean, numbers)
-        categorical = np.flatnonzero(self.is_categorical_).tolist()
-        for at, values, shares in zip(categorical, self.categories_, self.shares_, strict=True):
+        categorical = np.flatnonzero(mask).tolist()
+        for at, values, shares in zip(categorical, self.categories_, all_shares, strict=True):
             # The code of an unseen category, -1, picks the shares of all rows.
             embedded[:, starts[at] : starts[at] + widths[at]] = shares[table.codes(at, values)]
         return embedded
+
+    def _checked_shares(self) -> list[NDArray[np.float64]]:
+        if len(self.shares_) != len(self.categories_):
+            raise ValueError(f"shares_ must hold {len(self.categories_)} arrays.")
+        return [
+            check_shaped("shares_", shares, (len(values) + 1, *np.shape(self.classes_)))
+            for shares, values in zip(self.shares_, self.categories_, strict=True)
+        ]
 
     def _widths(self) -> NDArray[np.intp]:
         return np.where(self.is_categorical_, len(self.classes_), 1)
@@ -179,10 +198,3 @@ def _shares(
     counts[~counts.any(axis=1)] = counts.sum(axis=0)
     shares: NDArray[np.float64] = counts / counts.sum(axis=1, keepdims=True)
     return shares
-
-
-def _mean(numbers: FloatArray, masses: Weights) -> float:
-    """The weighted mean of the cells that are not missing, or 0 if there are none."""
-    present = ~np.isnan(numbers)
-    masses = np.ones(present.sum()) if masses is None else masses[present] / masses.max()
-    return float((numbers[present] * (masses / masses.sum())).sum()) if masses.any() else 0.0

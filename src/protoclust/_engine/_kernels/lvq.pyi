@@ -50,5 +50,5 @@ class MarginSum:
 @final
 class ClassMargins:
     def tabulate(
-        self, distances: Doubles, owners: NDArray[np.int32], n_classes: int, team: Team
+        self, distances: NDArray[np.floating], owners: NDArray[np.int32], n_classes: int, team: Team
     ) -> Doubles: ...

@@ -1,0 +1,49 @@
+"""What the models of mixed tables keep of each column: its categories, or else its mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protoclust._engine.validation import FloatArray, Weights
+
+
+def check_kinds(is_categorical: Any, categories: Any, width: int) -> NDArray[np.bool_]:
+    """Return a fitted model's mask, which must agree with its categories."""
+    mask = np.asarray(is_categorical)
+    if mask.dtype != bool or mask.shape != (width,):
+        raise ValueError(f"is_categorical_ must hold a boolean for each of the {width} columns.")
+    count = int(mask.sum())
+    if len(categories) != count or not all(isinstance(each, list) and each for each in categories):
+        raise ValueError(f"categories_ must hold {count} lists, none of them empty.")
+    return mask
+
+
+def known_cells(
+    cells: NDArray[Any], is_known: NDArray[np.bool_], weights: Weights
+) -> tuple[NDArray[Any], Weights]:
+    """The known cells of a column, and their shares of the weight: None if those are equal.
+
+    If the known cells have no weight, there are none.
+    """
+    if weights is None:
+        return cells if is_known.all() else cells[is_known], None
+    masses = weights[is_known] / weights.max()
+    return (cells[is_known], masses / masses.sum()) if masses.any() else (cells[:0], None)
+
+
+def weighted_sum(terms: NDArray[Any], shares: Weights) -> float:
+    """The sum of each term times its share, which by default is equal."""
+    return float((terms * (1 / len(terms) if shares is None else shares)).sum())
+
+
+def weighted_mean(numbers: FloatArray, shares: Weights) -> float:
+    """The mean of what `known_cells` returns, or 0 if that is nothing."""
+    if not len(numbers):
+        return 0.0
+    # Measured from the heaviest cell, equal numbers have exactly their own value as their mean.
+    halves = numbers * np.float64(0.5)
+    anchor = halves[0 if shares is None else shares.argmax()]
+    return float(2 * (anchor + weighted_sum(halves - anchor, shares)))

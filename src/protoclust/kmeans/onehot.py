@@ -1,0 +1,130 @@
+"""The space in which k-prototypes is k-means."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from protoclust._engine.categories import UNSEEN, Table
+from protoclust._engine.mixed import known_cells, weighted_mean, weighted_sum
+from protoclust._engine.validation import FloatArray, Weights
+
+LEAST_GAMMA = 1e-250
+
+
+class Space:
+    """Rows as sparse vectors: one-hot blocks, then the numbers.
+
+    The blocks come first so that equal numbers of mismatches add up to exactly equal costs.
+    """
+
+    def __init__(
+        self, is_categorical: NDArray[np.bool_], categories: list[Any], means: Any, gamma: float
+    ) -> None:
+        self.is_categorical, self.categories = is_categorical, categories
+        self.means, self.gamma = means, gamma
+        self.starts = np.cumsum([0, *map(len, categories)], dtype=np.int64)
+        # Without numbers the entries can be 1, which keeps the costs whole.
+        self.hot, self.unit = (math.sqrt(gamma / 2), 1.0) if len(means) else (1.0, gamma / 2)
+
+    @classmethod
+    def learn(
+        cls, table: Table, categorical: Any, gamma: float | None, weights: Weights
+    ) -> tuple[Space, Any]:
+        """The space of a table, and its rows in that space."""
+        is_categorical = table.find_categorical(categorical)
+        codes, categories, impurities, numbers, means, variances = [], [], [], [], [], []
+        for position in np.flatnonzero(is_categorical).tolist():
+            column, values = table.learn_codes(position)
+            if values[-1] is None:
+                values.pop()
+                column[column == len(values)] = UNSEEN
+            known, shares = _require_cells(table, position, column, column != UNSEEN, weights)
+            masses = np.bincount(known, shares)
+            impurities.append(1 - np.square(masses / masses.sum()).sum())
+            codes.append(column)
+            categories.append(values)
+        for position in np.flatnonzero(~is_categorical).tolist():
+            cells = table.numbers(position).astype(np.float64, copy=False)
+            known, shares = _require_cells(table, position, cells, ~np.isnan(cells), weights)
+            means.append(weighted_mean(known, shares))
+            # The survey of the rows names the cause of an overflow.
+            with np.errstate(over="ignore", invalid="ignore"):
+                variances.append(weighted_sum(np.square(known - means[-1]), shares))
+            numbers.append(cells)
+        gamma = gamma or _balance(variances, impurities)
+        space = cls(is_categorical, categories, np.array(means), gamma)
+        return space, space._assemble(codes, numbers)
+
+    def encode(self, table: Table) -> Any:
+        """The rows of a table, as a sparse matrix."""
+        positions = zip(np.flatnonzero(self.is_categorical).tolist(), self.categories, strict=True)
+        codes = [table.codes(position, values) for position, values in positions]
+        return self._assemble(
+            codes, list(map(table.numbers, np.flatnonzero(~self.is_categorical).tolist()))
+        )
+
+    def centres(self, values: Any, name: str) -> FloatArray:
+        """Centres given in the table's own values, as dense points."""
+        table = Table(values)
+        if table.shape[1] != len(self.is_categorical):
+            raise ValueError(
+                f"{name} has {table.shape[1]} columns, not {len(self.is_categorical)}."
+            )
+        centres: FloatArray = self.encode(table).toarray()
+        return centres
+
+    def has_all_modes(self, centres: FloatArray) -> bool:
+        """False if a centre that never moved lacks a category, as the row it started on did."""
+        n_set = int(np.count_nonzero(centres[:, : self.starts[-1]]))
+        return n_set == len(centres) * len(self.categories)
+
+    def decode(self, centres: FloatArray) -> NDArray[np.object_]:
+        """The centres in the table's own values and column order."""
+        decoded = np.empty((len(centres), len(self.is_categorical)), object)
+        decoded[:, ~self.is_categorical] = centres[:, self.starts[-1] :]
+        blocks = zip(
+            np.flatnonzero(self.is_categorical), self.starts, self.categories, strict=False
+        )
+        for position, start, values in blocks:
+            modes = centres[:, start : start + len(values)].argmax(axis=1)
+            decoded[:, position] = [values[mode] for mode in modes]
+        return decoded
+
+    def _assemble(self, codes: list[Any], numbers: list[Any]) -> Any:
+        n_rows, width = len((codes or numbers)[0]), len(self.is_categorical)
+        values, columns = np.full((n_rows, width), self.hot), np.empty((n_rows, width), np.int32)
+        for block, column in enumerate(codes):  # A cell with no category stores a zero.
+            values[column == UNSEEN, block] = 0
+            columns[:, block] = np.maximum(column, 0) + int(self.starts[block])
+        for index, column in enumerate(numbers):
+            values[:, len(codes) + index] = column
+            values[np.isnan(column), len(codes) + index] = self.means[index]
+        columns[:, len(codes) :] = self.starts[-1] + np.arange(len(numbers))
+        # With int64 here, SciPy would widen the columns, and the kernels narrow them again.
+        ends = np.arange(
+            0, values.size + 1, width, dtype=np.int32 if values.size < 2**31 else np.int64
+        )
+        shape = (n_rows, int(self.starts[-1]) + len(numbers))
+        return sparse.csr_array((values.ravel(), columns.ravel(), ends), shape=shape)
+
+
+def _require_cells(
+    table: Table, position: int, cells: NDArray[Any], is_known: NDArray[np.bool_], weights: Weights
+) -> tuple[NDArray[Any], Weights]:
+    known, shares = known_cells(cells, is_known, weights)
+    if not len(known):
+        name = position if table.names is None else table.names[position]
+        raise ValueError(f"Column {name!r} of X has only missing values. Leave it out.")
+    return known, shares
+
+
+def _balance(variances: list[float], impurities: list[float]) -> float:
+    """The gamma that gives both kinds of column the same spread, or 1 if either has none."""
+    variance, impurity = np.mean(variances or [0]), np.mean(impurities or [0])
+    is_balanced = LEAST_GAMMA < variance < 1 / LEAST_GAMMA and impurity > 1e-12
+    return float(variance / impurity) if is_balanced else 1.0

@@ -16,6 +16,7 @@ from protoclust._engine.parameters import (
     check_verbose,
 )
 from protoclust._engine.rows import as_rows, survey
+from protoclust._engine.shapes import check_shaped
 from protoclust._engine.threads import make_team
 from protoclust._engine.validation import FloatArray
 from protoclust.lvq.base import PrototypeClassifier, check_rate
@@ -153,11 +154,7 @@ class GLVQ(PrototypeClassifier):
         return embed
 
     def _checked_components(self, width: int) -> Doubles | None:
-        if vars(self).get("components_") is None:
+        if (components := vars(self).get("components_")) is None:
             return None
-        components = np.asarray(self.components_).astype(np.float64, "C", "same_kind")
-        if components.shape not in ((width,), (width, width)) or not np.isfinite(components).all():
-            raise ValueError(
-                f"components_ must be finite, with the shape ({width},) or ({width}, {width})."
-            )
-        return components
+        shape = (width,) if np.ndim(components) < 2 else (width, width)
+        return check_shaped("components_", components, shape)

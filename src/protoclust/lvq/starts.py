@@ -85,7 +85,7 @@ def _place(
     rows = X.take(members, axis=0)
     if count == 1 and metric == "euclidean":  # The mean, without the cost of a fit.
         shares = np.ones(len(rows)) if weights is None else weights / weights.max()
-        return (np.einsum("i,ij->j", shares, rows) / shares.sum()).astype(X.dtype)[None]
+        return np.array([np.einsum("i,ij->j", shares, rows) / shares.sum()], X.dtype)
     kmeans = KMeans(count, metric=metric, n_jobs=lesson.n_jobs, random_state=seed)
     return kmeans.fit(rows, sample_weight=weights).cluster_centers_
 

@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from protoclust._engine.blocks import Blocks, OneBlock, as_blocks
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
+from protoclust._engine.shapes import check_shaped
 from protoclust._engine.validation import FloatArray, check_columns, check_features, check_matrix
 from protoclust.mixture.covariance import FORMS, Doubles, Form
 from protoclust.mixture.passes import Mixture, Moments, Output, Request, describe_rows, sum_moments
-from protoclust.mixture.starts import check_shaped
 
 
 class MixtureModel(DensityMixin, BaseEstimator):
@@ -67,7 +67,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """
         check_is_fitted(self)
         n_samples = check_integer("n_samples", n_samples, 1)
-        weights, means = self._checked_weights_and_means(None)
+        weights, means = self._checked_weights_and_means(vars(self).get("n_features_in_"))
         covariances = self._checked_spread("covariances_", means.shape)
         generator = np.random.default_rng(draw_seed(self.random_state))
         counts = generator.multinomial(n_samples, weights / weights.sum())

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_array
 
 from protoclust._engine.rows import check_magnitude
-from protoclust._engine.validation import as_plain
+from protoclust._engine.shapes import check_shaped
 from protoclust.mixture.covariance import FORMS, Doubles, Form
 from protoclust.mixture.em import EM, Estimate
 from protoclust.mixture.passes import Mixture
@@ -55,19 +54,6 @@ def check_given(weights: Any, means: Any, precisions: Any, form: Form, k: int, d
     if precisions is not None:
         covariances = form.invert(check_shaped("precisions_init", precisions, form.shape(k, d)))
     return Given(weights, means, covariances)
-
-
-def check_shaped(
-    name: str, values: Any, shape: tuple[int, ...], dtype: Any = np.float64
-) -> Doubles:
-    """Return finite `values` of this shape as a C-contiguous array of `dtype`."""
-    if np.shape(values) != shape:
-        raise ValueError(f"{name} should have the shape {shape}, but has {np.shape(values)}.")
-    if type(values) is not np.ndarray or values.dtype.kind != "f":
-        values = check_array(values, ensure_2d=False, allow_nd=True, input_name=name)
-    if not np.isfinite(values).all():
-        raise ValueError(f"{name} contains NaN or infinity.")
-    return as_plain(values, dtype)
 
 
 def assemble(form: Form, weights: Doubles, means: Doubles, covariances: Doubles) -> Estimate:

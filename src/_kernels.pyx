@@ -72,6 +72,7 @@ include "kernels/distances.pxi"
 
 # External indices, of two labellings
 include "kernels/labels.pxi"
+include "kernels/crossing.pxi"
 include "kernels/chance.pxi"
 include "kernels/matching.pxi"
 
@@ -86,6 +87,7 @@ include "kernels/codebook.pxi"
 include "kernels/kohonen.pxi"
 include "kernels/projection.pxi"
 include "kernels/margins.pxi"
+include "kernels/decisions.pxi"
 
 # Gaussian mixtures: float64 arithmetic, on differences from a mean
 include "kernels/densities.pxi"

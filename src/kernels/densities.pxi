@@ -46,7 +46,7 @@ cdef inline void whiten_panels(
     for group in range(ceil_div(width, WHITENED)):
         left, count = group * WHITENED, min(WHITENED, width - group * WHITENED)
         depth = left + count if triangular else width
-        for index in range(depth):
+        for index in range(depth):  # A wide vector spills into the next row, which comes later.
             prefetch(factor + index * width + left + 4 * WHITENED)
             widen_row(chunk.strip + index * WHITENED, factor + index * width + left, count)
         for panel in range(chunk.n_panels):

@@ -1,0 +1,103 @@
+# Counts how often two labellings meet: the contingency table.
+
+from libc.stdint cimport INT64_MAX, INT64_MIN
+
+ctypedef fused label:
+    int32_t
+    int64_t
+
+ctypedef fused other_label:
+    int32_t
+    int64_t
+
+
+cdef struct Labelling:
+    const void* values
+    bint wide  # whether they are int64 rather than int32
+    int64_t least, most
+
+
+@cython.final
+cdef class CrossCounter(Owner):
+    """Counts the pairs of values in two arrays of int32 or int64, whose ranges it finds first."""
+
+    cdef Team team
+    cdef tuple sources
+    cdef Labelling* sides  # two a worker; the first two end up with the whole ranges
+    cdef int64_t* tables  # by worker
+    cdef Py_ssize_t table_stride
+    cdef Blocks blocks
+
+    def __init__(self, cnp.ndarray first not None, cnp.ndarray second not None, Team team not None):
+        cdef Py_ssize_t index
+        cdef Labelling* side
+        self.team, self.sources, self.blocks = team, (first, second), cut(len(first), LABEL_BLOCK)
+        self.sides = <Labelling*> self.take(2 * team.size, sizeof(Labelling))
+        for index in range(2 * team.size):
+            side, source = self.sides + index, self.sources[index % 2]
+            side.wide, side.least, side.most = source.itemsize == 8, INT64_MAX, INT64_MIN
+            kind = cnp.NPY_INT64 if side.wide else cnp.NPY_INT32
+            side.values = contents(source, kind, len(first))
+        with nogil:
+            team.run(<Task> self.bound_block, <void*> self, self.blocks.count)
+        for index in range(2 * team.size):
+            side = self.sides + index % 2
+            side.least = min(side.least, self.sides[index].least)
+            side.most = max(side.most, self.sides[index].most)
+
+    @property
+    def shape(self):
+        """How many values lie within each range."""
+        return tuple([<object> side.most - side.least + 1 for side in self.sides[:2]])
+
+    def count(self):
+        """The table, which has that shape."""
+        height, width = self.shape
+        self.table_stride = height * width + CACHE_LINE
+        cdef cnp.ndarray tables = np.zeros((self.team.size, self.table_stride), np.int64)
+        self.tables = <int64_t*> cnp.PyArray_DATA(tables)
+        with nogil:
+            self.team.run(<Task> self.count_block, <void*> self, self.blocks.count)
+        return tables.sum(axis=0)[: height * width].reshape(height, width)
+
+    cdef void bound_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t index, start = start_of(self.blocks, task)
+        cdef Py_ssize_t count = stop_of(self.blocks, task) - start
+        cdef Labelling* side
+        for index in range(2):
+            side = self.sides + 2 * worker + index
+            if side.wide:
+                widen_range(side, <const int64_t*> side.values + start, count)
+            else:
+                widen_range(side, <const int32_t*> side.values + start, count)
+
+    cdef void count_block(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef const void* first = self.sides[0].values
+        cdef const void* second = self.sides[1].values
+        cdef int64_t* table = self.tables + worker * self.table_stride
+        if self.sides[0].wide and self.sides[1].wide:
+            count_meetings(self, task, <const int64_t*> first, <const int64_t*> second, table)
+        elif self.sides[0].wide:
+            count_meetings(self, task, <const int64_t*> first, <const int32_t*> second, table)
+        elif self.sides[1].wide:
+            count_meetings(self, task, <const int32_t*> first, <const int64_t*> second, table)
+        else:
+            count_meetings(self, task, <const int32_t*> first, <const int32_t*> second, table)
+
+
+cdef void widen_range(Labelling* side, const label* values, Py_ssize_t count) noexcept nogil:
+    cdef label least = values[0], most = values[0]
+    cdef Py_ssize_t index
+    for index in range(count):
+        least, most = min(least, values[index]), max(most, values[index])
+    side.least, side.most = min(side.least, least), max(side.most, most)
+
+
+cdef void count_meetings(
+    CrossCounter counter, Py_ssize_t task, const label* first, const other_label* second,
+    int64_t* table,
+) noexcept nogil:
+    cdef Labelling down = counter.sides[0], across = counter.sides[1]
+    cdef Py_ssize_t row, width = across.most - across.least + 1
+    for row in range(start_of(counter.blocks, task), stop_of(counter.blocks, task)):
+        table[(first[row] - down.least) * width + (second[row] - across.least)] += 1

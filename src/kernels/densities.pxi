@@ -1,7 +1,5 @@
 # The E step, for a chunk of rows at a time. Rows lie across the lanes, so none affects another.
 
-from libc.math cimport M_LN2
-
 cdef enum:
     WHITENED = 4  # features at a time: a taller tile would multiply more of a triangle's zeros
     MANY_FEATURES = 64  # from which one chunk can take long enough to delay an interrupt
@@ -11,7 +9,8 @@ cdef struct Chunk:  # One worker's rows, and what the E step finds for them
     Py_ssize_t count, n_panels
     double* points  # padded to whole panels
     double* panels
-    double* centred  # one panel
+    double* centred  # the panels, less a mean
+    double* strip  # the WHITENED columns of a factor that are in hand
     double* scores  # CHUNK for each component: log2 of weight * density, and then 2**(that - peak)
     double* peaks  # each row's greatest score
     double* labels  # the first component that has it
@@ -19,54 +18,84 @@ cdef struct Chunk:  # One worker's rows, and what the E step finds for them
     double* log_densities
 
 
-cdef inline void centre_panel(
-    double* centred, const double* panel, const double* mean, Py_ssize_t width
-) noexcept nogil:
-    cdef Py_ssize_t feature, half, index
-    for feature in range(width):
-        for half in range(2):
-            index = feature * WIDE + half * DOUBLE_LANES
-            store(centred + index, load(panel + index) - splat(<double> mean[feature]))
+cdef inline void centre_panels(Chunk chunk, const double* mean, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t panel, feature, half, index
+    cdef Doubles value
+    for panel in range(chunk.n_panels):
+        for feature in range(width):
+            value = splat(<double> mean[feature])
+            for half in range(2):
+                index = (panel * width + feature) * WIDE + half * DOUBLE_LANES
+                store(chunk.centred + index, load(chunk.panels + index) - value)
 
 
-cdef inline void whiten_panel(
-    Doubles* squares, double* whitened, const double* centred,
-    const double* factor, Py_ssize_t width, bint triangular,
+cdef inline void whiten_panels(
+    Chunk chunk, double* squares, const real* factor, Py_ssize_t width, bint triangular
 ) noexcept nogil:
-    """Multiply by `factor`. Add the squared norms to `squares`, or store into `whitened`."""
-    cdef const double* factor_rows[WHITENED]
+    """Multiply the centred panels by `factor`.
+
+    Add the products' squared norms to `squares`, or if that is NULL, make them the chunk's panels.
+    """
+    cdef const double* columns[WHITENED]
     cdef Doubles sums[2 * WHITENED]
-    cdef Py_ssize_t group, top, index, depth
+    cdef Py_ssize_t group, left, count, depth, panel, index
+    cdef const double* centred
+    cdef double* target
+    for index in range(WHITENED):
+        columns[index] = chunk.strip + index
     for group in range(ceil_div(width, WHITENED)):
-        top = group * WHITENED
-        for index in range(WHITENED):
-            factor_rows[index] = factor + min(top + index, width - 1) * width
-            sums[2 * index] = sums[2 * index + 1] = splat(0.0)
-        depth = min(top + WHITENED, width) if triangular else width
-        tile(&sums[0], centred, 2, &factor_rows[0], WHITENED, 1, depth)
-        for index in range(2 * WHITENED):
-            if top + index // 2 >= width:
-                break
-            if squares:
-                squares[index % 2] = multiply_add(sums[index], sums[index], squares[index % 2])
-            else:
-                store(whitened + top * WIDE + index * DOUBLE_LANES, sums[index])
+        left, count = group * WHITENED, min(WHITENED, width - group * WHITENED)
+        depth = left + count if triangular else width
+        for index in range(depth):  # A wide vector spills into the next row, which comes later.
+            prefetch(factor + index * width + left + 4 * WHITENED)
+            widen_row(chunk.strip + index * WHITENED, factor + index * width + left, count)
+        for panel in range(chunk.n_panels):
+            centred = chunk.centred + panel * WIDE * width
+            for index in range(2 * WHITENED):
+                sums[index] = splat(0.0)
+            tile(&sums[0], centred, 2, &columns[0], WHITENED, WHITENED, depth)
+            for index in range(2 * WHITENED):
+                if index >= 2 * count:
+                    break
+                if squares:
+                    target = squares + panel * WIDE + index % 2 * DOUBLE_LANES
+                    store(target, multiply_add(sums[index], sums[index], load(target)))
+                else:
+                    target = chunk.panels + (panel * width + left) * WIDE
+                    store(target + index * DOUBLE_LANES, sums[index])
 
 
-cdef inline void add_scaled_squares(
-    Doubles* squares, const double* panel, const double* mean, const double* scales,
-    Py_ssize_t width,
+cdef bint is_upper(const real* matrices, Py_ssize_t count, Py_ssize_t width) noexcept:
+    cdef Py_ssize_t row, column
+    cdef int has_lower = False
+    for row in range(count * width):
+        for column in range(row % width):
+            has_lower |= matrices[row * width + column] != 0
+    return not has_lower
+
+
+cdef inline void square_offsets(
+    double* target, const double* panel, const double* means, const double* scales,
+    Py_ssize_t width, int count,
 ) noexcept nogil:
-    """Add the squared distances from `mean`, each feature times its scale if there are any."""
-    cdef Py_ssize_t feature, half
+    """Write the squared distances from a constant `count` of means, 1 or 2, CHUNK apart.
+
+    Each feature is multiplied by its scale, if there are any.
+    """
+    cdef Py_ssize_t feature, index
     cdef Doubles offset
+    cdef Doubles squares[4]
+    for index in range(2 * count):
+        squares[index] = splat(0.0)
     for feature in range(width):
-        for half in range(2):
-            offset = load(panel + feature * WIDE + half * DOUBLE_LANES)
-            offset = offset - splat(<double> mean[feature])
+        for index in range(2 * count):
+            offset = load(panel + feature * WIDE + index % 2 * DOUBLE_LANES)
+            offset = offset - splat(<double> means[index // 2 * width + feature])
             if scales:
-                offset = offset * splat(<double> scales[feature])
-            squares[half] = multiply_add(offset, offset, squares[half])
+                offset = offset * splat(<double> scales[index // 2 * width + feature])
+            squares[index] = multiply_add(offset, offset, squares[index])
+    for index in range(2 * count):
+        store(target + index // 2 * CHUNK + index % 2 * DOUBLE_LANES, squares[index])
 
 
 @cython.final
@@ -75,16 +104,17 @@ cdef class Densities(Owner):
 
     A component's log density is its `log_peaks` entry less half the squared norm of
     (row - mean) @ factor. `factors` has a diagonal for each component, a matrix for each, or one
-    matrix for all.
+    matrix for all. Matrices may be float32, and are read in place.
     """
 
     cdef Rows rows
     cdef Team team
     cdef Py_ssize_t n_components, width, stride
-    cdef bint diagonal, shared, triangular
+    cdef Py_ssize_t chunk_rows  # fewer than CHUNK where that keeps them in the cache
+    cdef bint diagonal, shared, triangular, single
     cdef const double* means  # whitened, if the factor is shared
     cdef const double* origin  # of that whitening
-    cdef const double* factors  # transposed
+    cdef const void* factors
     cdef const double* log_peaks
     cdef Chunk* chunks  # by worker
     cdef tuple sources
@@ -100,33 +130,32 @@ cdef class Densities(Owner):
             origin = means[log_peaks.argmax()]
             means = (means - origin) @ factors[0]
             self.origin = <double*> contents(origin, cnp.NPY_FLOAT64, width)
-        if not self.diagonal:
-            factors = np.ascontiguousarray(factors.transpose(0, 2, 1))
         self.sources = (means, origin, factors, log_peaks)
         self.means = <double*> contents(means, cnp.NPY_FLOAT64, count * width)
         self.log_peaks = <double*> contents(log_peaks, cnp.NPY_FLOAT64, count)
         count = 1 if self.shared else count
-        self.factors = <double*> contents(
-            factors, cnp.NPY_FLOAT64, count * width * (1 if self.diagonal else width)
-        )
-        self.triangular = not self.diagonal and self.is_lower(count)
+        self.chunk_rows = CHUNK
+        if self.diagonal:
+            self.chunk_rows = min(round_up(1 + (1 << 14) // width, WIDE), CHUNK)
+            self.factors = contents(factors, cnp.NPY_FLOAT64, count * width)
+        else:
+            self.factors = real_contents(factors, count * width * width)
+            self.single = is_single(factors)
+            if self.single:
+                self.triangular = is_upper(<const float*> self.factors, count, width)
+            else:
+                self.triangular = is_upper(<const double*> self.factors, count, width)
         self.chunks = <Chunk*> self.take(team.size, sizeof(Chunk))
         for worker in range(team.size):
             self.furnish(self.chunks + worker)
 
-    cdef bint is_lower(self, Py_ssize_t n_matrices) noexcept:
-        cdef Py_ssize_t row, column
-        for row in range(n_matrices * self.width):
-            for column in range(row % self.width + 1, self.width):
-                if self.factors[row * self.width + column] != 0:
-                    return False
-        return True
-
     cdef int furnish(self, Chunk* chunk) except -1:
-        cdef Py_ssize_t n_rows = min(CHUNK, round_up(self.rows.n_rows, WIDE))
+        cdef Py_ssize_t n_rows = min(self.chunk_rows, round_up(self.rows.n_rows, WIDE))
         chunk.points = <double*> self.take(n_rows * self.stride, sizeof(double))
         chunk.panels = <double*> self.take(n_rows * self.width, sizeof(double))
-        chunk.centred = <double*> self.take(WIDE * self.width, sizeof(double))
+        if not self.diagonal:
+            chunk.centred = <double*> self.take(n_rows * self.width, sizeof(double))
+            chunk.strip = <double*> self.take(WHITENED * self.width, sizeof(double))
         chunk.scores = <double*> self.take(CHUNK * (self.n_components + 4), sizeof(double))
         chunk.peaks = chunk.scores + CHUNK * self.n_components
         chunk.labels = chunk.peaks + CHUNK
@@ -143,61 +172,73 @@ cdef class Densities(Owner):
         cdef Py_ssize_t component
         if self.team.should_stop(worker):
             return chunk
-        chunk.count = min(CHUNK, stop - start)
+        chunk.count = min(self.chunk_rows, stop - start)
         chunk.n_panels = ceil_div(chunk.count, WIDE)
         self.stage(chunk, start)
-        for component in range(self.n_components):
+        for component in range(0, self.n_components, 2):
             if self.is_interrupted(worker):
                 return self.chunks[worker]
-            self.score_component(chunk, component)
+            if component + 1 < self.n_components:
+                self.measure(chunk, component, 2)
+            else:
+                self.measure(chunk, component, 1)
         self.find_peaks(chunk)
         return chunk
 
     cdef inline void stage(self, Chunk chunk, Py_ssize_t start) noexcept nogil:
         cdef Py_ssize_t row, index, width = self.width, stride = self.stride
-        cdef double* panel
-        for row in range(chunk.count):
-            widen(chunk.points + row * stride, self.rows, start + row)
         for index in range(chunk.n_panels):
-            panel = chunk.panels + index * WIDE * width
-            pack_panel(panel, chunk.points + index * WIDE * stride, stride, width)
-            if self.shared:
-                centre_panel(chunk.centred, panel, self.origin, width)
-                whiten_panel(NULL, panel, chunk.centred, self.factors, width, self.triangular)
+            for row in range(index * WIDE, min((index + 1) * WIDE, chunk.count)):
+                widen(chunk.points + row * stride, self.rows, start + row)
+            pack_panel(
+                chunk.panels + index * WIDE * width, chunk.points + index * WIDE * stride, stride,
+                width,
+            )
+        if self.shared:
+            self.whiten(chunk, NULL, self.origin, 0)
 
-    cdef inline void score_component(self, Chunk chunk, Py_ssize_t component) noexcept nogil:
-        cdef Py_ssize_t index, half, width = self.width
-        cdef const double* mean = self.means + component * width
+    cdef void whiten(
+        self, Chunk chunk, double* squares, const double* mean, Py_ssize_t matrix
+    ) noexcept nogil:
+        cdef Py_ssize_t width = self.width, at = matrix * width * width
+        centre_panels(chunk, mean, width)
+        if self.single:
+            whiten_panels(chunk, squares, <const float*> self.factors + at, width, self.triangular)
+        else:
+            whiten_panels(chunk, squares, <const double*> self.factors + at, width, self.triangular)
+
+    cdef inline void measure(self, Chunk chunk, Py_ssize_t first, int count) noexcept nogil:
+        """Write the squared norms of `count` components, in the place of their scores."""
+        cdef Py_ssize_t index, width = self.width
+        cdef const double* means = self.means + first * width
+        cdef const double* scales = <const double*> self.factors + first * width
         cdef const double* panel
-        cdef const double* factor
-        cdef Doubles squares[2]
-        cdef Doubles score, peak = splat(self.log_peaks[component] / M_LN2)
-        for index in range(chunk.n_panels):
-            panel = chunk.panels + index * WIDE * width
-            squares[0] = squares[1] = splat(0.0)
-            if self.shared:
-                add_scaled_squares(squares, panel, mean, NULL, width)
-            elif self.diagonal:
-                add_scaled_squares(squares, panel, mean, self.factors + component * width, width)
-            else:
-                factor = self.factors + component * width * width
-                centre_panel(chunk.centred, panel, mean, width)
-                whiten_panel(squares, NULL, chunk.centred, factor, width, self.triangular)
-            for half in range(2):
-                score = multiply_add(squares[half], splat(-0.5 / M_LN2), peak)
-                store(
-                    chunk.scores + component * CHUNK + index * WIDE + half * DOUBLE_LANES,
-                    maximum(score, splat(<double> -INFINITY)),  # in place of NaN
-                )
+        cdef double* squares = chunk.scores + first * CHUNK
+        if self.shared or self.diagonal:
+            for index in range(chunk.n_panels):
+                panel = chunk.panels + index * WIDE * width
+                if self.shared:
+                    square_offsets(squares + index * WIDE, panel, means, NULL, width, count)
+                else:
+                    square_offsets(squares + index * WIDE, panel, means, scales, width, count)
+        else:
+            memset(squares, 0, count * CHUNK * sizeof(double))
+            for index in range(count):
+                self.whiten(chunk, squares + index * CHUNK, means + index * width, first + index)
 
     cdef inline void find_peaks(self, Chunk chunk) noexcept nogil:
+        """Turn the squared norms into scores, and find each row's greatest."""
         cdef Py_ssize_t part, first, component
-        cdef Doubles score, peak, label
+        cdef Doubles score, peak, label, never = splat(<double> -INFINITY)
+        cdef double* scores
         for part in range(2 * chunk.n_panels):
-            first = part * DOUBLE_LANES
-            peak, label = load(chunk.scores + first), splat(0.0)
-            for component in range(1, self.n_components):
-                score = load(chunk.scores + component * CHUNK + first)
+            first, peak, label = part * DOUBLE_LANES, never, splat(0.0)
+            for component in range(self.n_components):
+                scores = chunk.scores + component * CHUNK + first
+                score = splat(self.log_peaks[component] * (1 / M_LN2))
+                score = multiply_add(load(scores), splat(-0.5 / M_LN2), score)
+                score = maximum(score, never)  # in place of NaN
+                store(scores, score)
                 label = where_below(peak, score, splat(<double> component), label)
                 peak = maximum(peak, score)
             store(chunk.peaks + first, peak)

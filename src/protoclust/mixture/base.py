@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from protoclust._engine.blocks import Blocks, OneBlock, as_blocks
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
+from protoclust._engine.shapes import check_shaped
 from protoclust._engine.validation import FloatArray, check_columns, check_features, check_matrix
 from protoclust.mixture.covariance import FORMS, Doubles, Form
 from protoclust.mixture.passes import Mixture, Moments, Output, Request, describe_rows, sum_moments
-from protoclust.mixture.starts import check_shaped
 
 
 class MixtureModel(DensityMixin, BaseEstimator):
@@ -68,14 +67,15 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """
         check_is_fitted(self)
         n_samples = check_integer("n_samples", n_samples, 1)
-        weights, means = self._checked_weights_and_means(None)
+        weights, means = self._checked_weights_and_means(vars(self).get("n_features_in_"))
         covariances = self._checked_spread("covariances_", means.shape)
         generator = np.random.default_rng(draw_seed(self.random_state))
         counts = generator.multinomial(n_samples, weights / weights.sum())
-        X = np.empty((n_samples, means.shape[1]))
-        for component, rows in enumerate(np.split(X, counts.cumsum()[:-1])):
-            generator.standard_normal(out=rows)
-            rows[:] = means[component] + self._form().colour(rows, covariances, component)
+        form, ends = self._form(), [0, *counts.cumsum().tolist()]
+        X = generator.standard_normal((n_samples, means.shape[1]))
+        for component in np.flatnonzero(counts).tolist():
+            rows = X[ends[component] : ends[component + 1]]
+            np.add(form.colour(rows, covariances, component), means[component], out=rows)
         return X, np.repeat(np.arange(len(counts)), counts)
 
     def _describe(self, X: Any, output: Output) -> Any:
@@ -93,7 +93,10 @@ class MixtureModel(DensityMixin, BaseEstimator):
                 check_is_fitted(self)
                 check_columns(self, X, blocks.shape[1])
             return blocks
-        matrix = (partial(check_features, self) if fitted else check_matrix)(X, accept_sparse=False)
+        if fitted:
+            matrix = check_features(self, X, accept_sparse=False)
+        else:
+            matrix = check_matrix(X, accept_sparse=False, n_jobs=self.n_jobs)
         return OneBlock(matrix, sample_weight, self.n_jobs)
 
     def _n_parameters(self) -> int:
@@ -106,7 +109,9 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
     def _mixture(self, n_features: int) -> Mixture:
         weights, means = self._checked_weights_and_means(n_features)
-        factors = self._checked_spread("precisions_cholesky_", means.shape)
+        is_single = getattr(self.precisions_cholesky_, "dtype", None) == np.float32
+        dtype = np.float32 if is_single and self._form().count_matrices(1) else np.float64
+        factors = self._checked_spread("precisions_cholesky_", means.shape, dtype)
         return Mixture(self._form(), weights, means, factors)
 
     def _checked_weights_and_means(self, n_features: int | None) -> tuple[Doubles, Doubles]:
@@ -117,9 +122,11 @@ class MixtureModel(DensityMixin, BaseEstimator):
         n_features = n_features or np.size(self.means_) // n_components or 1
         return weights, check_shaped("means_", self.means_, (n_components, n_features))
 
-    def _checked_spread(self, name: str, means_shape: tuple[int, ...]) -> Doubles:
+    def _checked_spread(
+        self, name: str, means_shape: tuple[int, ...], dtype: Any = np.float64
+    ) -> Doubles:
         form = self._form()
-        array = check_shaped(name, getattr(self, name), form.shape(*means_shape))
+        array = check_shaped(name, getattr(self, name), form.shape(*means_shape), dtype)
         if form.diagonals(array).min() <= 0:
             raise ValueError(f"The diagonal entries of {name} must be positive.")
         return array

@@ -95,11 +95,11 @@ cdef bint measure_dense(
     cdef Staged* staged = pairs.staged + 2 * slate.worker
     cdef bint shifted = term == PRODUCT_TERM or pairs.formula.angular
     cdef Route route = pairs.products if term == PRODUCT_TERM else pairs.differences
-    cdef Py_ssize_t chunk, strip, first, member, n_repairs
+    cdef Py_ssize_t chunk, strip, first, n_repairs
     cdef Py_ssize_t n_chunks = ceil_div(pairs.left.n_features, CHUNK_FEATURES)
     cdef bint reuses_sums = n_chunks == 1 and slate.distances != slate.sums
     cdef Py_ssize_t allowance = 32 * PAIRS_PER_REPAIR
-    cdef Stretch features
+    cdef Stretch features, members
     cdef real* sums
     cdef const real* factors = NULL
     for chunk in range(n_chunks):
@@ -117,13 +117,12 @@ cdef bint measure_dense(
             sum_strip(pairs, slate, term, factors, sums, first, features)
             if chunk < n_chunks - 1:
                 continue
-            for member in range(min(TILE_ROWS, left.count - first)):
-                n_repairs = finish_row(
-                    pairs, slate, route, sums + member * pairs.stride, left, first + member, right
-                )
-                allowance += right.count + PAIRS_PER_REPAIR * (1 - n_repairs)
-                if allowance < 0 and term == PRODUCT_TERM:
-                    return False
+            members = Stretch(first, min(TILE_ROWS, left.count - first))
+            n_repairs = finish_rows(pairs, slate, route, sums, left, members, right)
+            allowance += members.count * (right.count + PAIRS_PER_REPAIR)
+            allowance -= PAIRS_PER_REPAIR * n_repairs
+            if allowance < 0 and term == PRODUCT_TERM:
+                return False
     return True
 
 

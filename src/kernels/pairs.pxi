@@ -143,8 +143,8 @@ cdef class Pairs(Owner):
         self, Couple couple, SparseRows left, Py_ssize_t row, SparseRows right, Py_ssize_t other
     ) noexcept nogil:
         """List the columns that either row stores."""
-        cdef Py_ssize_t a = left.starts[row], a_stop = left.starts[row + 1]
-        cdef Py_ssize_t b = right.starts[other], b_stop = right.starts[other + 1]
+        cdef Py_ssize_t a = left.start(row), a_stop = left.start(row + 1)
+        cdef Py_ssize_t b = right.start(other), b_stop = right.start(other + 1)
         cdef Py_ssize_t a_column, b_column, count = 0, beyond = left.n_features
         while a < a_stop or b < b_stop:
             a_column = left.columns[a] if a < a_stop else beyond
@@ -185,8 +185,8 @@ cdef class Pairs(Owner):
         cdef Py_ssize_t index, start = rows.start(row), count = rows.start(row + 1) - start
         cdef bint shifted = self.far_origin != NULL
         cdef Cell cell
-        if self.term == SQUARE_TERM and not (self.factors or shifted):
-            return rows.sum_squares(start, count, 1)
+        if self.term == SQUARE_TERM and rows.sparse and not self.factors:
+            return (<SparseRows> rows).squared_length(row, shifted, 1)
         couple.count = count + ((<SparseRows> rows).n_far if rows.sparse and shifted else 0)
         for index in range(couple.count):
             if rows.sparse:
@@ -240,33 +240,36 @@ cdef class Pairs(Owner):
         return Route(keep, gain, ratio, floor)
 
 
-cdef Py_ssize_t finish_row(
-    Pairs pairs, Slate* slate, Route route, const real* sums, Stretch left, Py_ssize_t member,
+cdef Py_ssize_t finish_rows(
+    Pairs pairs, Slate* slate, Route route, const real* sums, Stretch left, Stretch members,
     Stretch right,
 ) noexcept nogil:
-    """Turn one left row's sums into distances, and return how many needed the formula."""
-    cdef Py_ssize_t part, count, n_repairs = 0, lanes = lanes_of(sums)
-    cdef real* distances = <real*> slate.distances + member * slate.stride
+    """Turn some left rows' sums into distances, and return how many needed the formula."""
+    cdef Py_ssize_t member, part, count, n_repairs = 0, lanes = lanes_of(sums)
+    cdef real* distances = <real*> slate.distances + members.first * slate.stride
     cdef const real* right_sizes = <const real*> slate.sizes[1]
-    cdef Vec[real] sizes, totals, size = splat(<real> (<real*> slate.sizes[0])[member])
+    cdef Vec[real] sizes, totals, size
     cdef Vec[real] keep = splat(<real> route.keep), gain = splat(<real> route.gain)
     cdef Vec[real] ratio = splat(<real> route.ratio), floor = splat(<real> route.floor)
     cdef Vec[real] ceiling = splat(<real> (2.0**120 if real is float else 2.0**1000))
     cdef Formula formula = pairs.formula
     cdef unsigned doubts
-    for part in range(ceil_div(right.count, lanes)):
-        sizes = size + load(right_sizes + part * lanes)
-        totals = multiply_add(gain, load(sums + part * lanes), keep * sizes)
-        doubts = below(multiply_add(ratio, sizes, floor), totals) & below(totals, ceiling)
-        count = min(lanes, right.count - part * lanes)
-        doubts = ~doubts & ((1u << count) - 1)
-        store_first(distances + part * lanes, distances_of(totals, formula), count)
-        while doubts:
-            n_repairs += 1
-            if n_repairs % 16 == 0 and pairs.team.should_stop(slate.worker):
-                return n_repairs
-            pairs.repair(slate, left, member, right, part * lanes + lowest_bit(doubts))
-            doubts &= doubts - 1
+    for member in range(members.first, members.first + members.count):
+        size = splat(<real> (<real*> slate.sizes[0])[member])
+        for part in range(ceil_div(right.count, lanes)):
+            sizes = size + load(right_sizes + part * lanes)
+            totals = multiply_add(gain, load(sums + part * lanes), keep * sizes)
+            doubts = below(multiply_add(ratio, sizes, floor), totals) & below(totals, ceiling)
+            count = min(lanes, right.count - part * lanes)
+            doubts = ~doubts & ((1u << count) - 1)
+            store_first(distances + part * lanes, distances_of(totals, formula), count)
+            while doubts:
+                n_repairs += 1
+                if n_repairs % 16 == 0 and pairs.team.should_stop(slate.worker):
+                    return n_repairs
+                pairs.repair(slate, left, member, right, part * lanes + lowest_bit(doubts))
+                doubts &= doubts - 1
+        sums, distances = sums + pairs.stride, distances + slate.stride
     return n_repairs
 
 

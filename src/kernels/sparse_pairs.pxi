@@ -35,19 +35,20 @@ cdef class OverlapPairs(Pairs):
         self.corrected = self.route(1, 1, (chain + self.formula.exponent) * 2.0**-53 / 8e-10)
         return self.find_sizes()
 
+    @cython.final
+    cdef inline Py_ssize_t left_start(self, Py_ssize_t row) noexcept nogil:
+        return (<SparseRows> self.left).start(row)
+
     cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
         """Write each pair's corrections to the block."""
 
     cdef void measure(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
-        cdef double* block = <double*> slate.sums
-        cdef Py_ssize_t member
         self.list_sizes(0, left, <double*> slate.sizes[0])
         self.list_sizes(1, right, <double*> slate.sizes[1])
         self.sum_overlaps(slate, left, right)
-        for member in range(left.count):
-            finish_row(
-                self, slate, self.corrected, block + member * self.stride, left, member, right
-            )
+        finish_rows(
+            self, slate, self.corrected, <double*> slate.sums, left, Stretch(0, left.count), right
+        )
 
     @cython.final
     cdef void list_sizes(self, int side, Stretch rows, double* sizes) noexcept nogil:
@@ -102,34 +103,34 @@ cdef class SparseDensePairs(OverlapPairs):
             sums = <double*> slate.sums + first
             if self.team.should_stop(slate.worker):
                 return
-            if self.term != SQUARE_TERM or self.factors or self.far_origin:
-                self.sum_rows(self.term, False, left, panel, 2, sums)
+            if self.term != SQUARE_TERM or self.factors:
+                self.sum_rows(False, self.far_origin != NULL, left, panel, 2, sums)
+            elif self.far_origin:
+                self.sum_rows(True, True, left, panel, 2, sums)
             elif right.count - first > DOUBLE_LANES:
-                self.sum_rows(SQUARE_TERM, True, left, panel, 2, sums)
+                self.sum_rows(True, False, left, panel, 2, sums)
             else:
-                self.sum_rows(SQUARE_TERM, True, left, panel, 1, sums)
+                self.sum_rows(True, False, left, panel, 1, sums)
 
     cdef inline void sum_rows(
-        self, Term term, bint is_plain, Stretch rows, const double* panel, int n_vectors,
+        self, bint is_plain, bint shifted, Stretch rows, const double* panel, int n_vectors,
         double* sums,
     ) noexcept nogil:
-        """`is_plain` promises that there are no factors and no far columns."""
-        cdef const int64_t* starts = (<SparseRows> self.left).starts
+        """`is_plain` promises squares with no factors."""
+        cdef Term term = SQUARE_TERM if is_plain else self.term
         cdef const int32_t* columns = (<SparseRows> self.left).columns
         cdef Py_ssize_t row, entry, half, width = self.width, last = self.left.n_values - 1
-        cdef Py_ssize_t n_far = 0
+        cdef Py_ssize_t n_far = shifted * (<SparseRows> self.left).n_far
         cdef bint is_cached = self.left.n_features * width < CACHED_VALUES
         cdef const double* upcoming
         cdef double scale
         cdef Doubles totals[2]
         cdef Cell cell
-        if self.far_origin and not is_plain:
-            n_far = (<SparseRows> self.left).n_far
         for row in range(rows.first, rows.first + rows.count):
             totals[0] = totals[1] = splat(0.0)
             scale = self.scale_of(0, row)
-            for entry in range(starts[row], starts[row + 1] + n_far):
-                cell = (<SparseRows> self.left).cell(row, entry, n_far)
+            for entry in range(self.left_start(row), self.left_start(row + 1) + n_far):
+                cell = (<SparseRows> self.left).cell(row, entry, shifted)
                 upcoming = panel + columns[min(entry + 24, last)] * width
                 for half in range(n_vectors):
                     if not is_cached:
@@ -190,19 +191,18 @@ cdef class SparsePairs(OverlapPairs):
         return ilogb(min(n_entries, self.right.n_features) + 1) + 2
 
     cdef void build(self, ColumnIndex* index, Stretch rows) noexcept nogil:
-        cdef const int64_t* starts = (<SparseRows> self.right).starts
         cdef const int32_t* columns = (<SparseRows> self.right).columns
         cdef Py_ssize_t member, row, entry, slot, n_entries = 0
         cdef Posting* posting
         cdef double scale
         for member in range(rows.count):
             row = self.row_at(rows.first + member)
-            n_entries += starts[row + 1] - starts[row]
+            n_entries += self.right.start(row + 1) - self.right.start(row)
         index.rows, index.bits = rows, self.bits_for(n_entries)
         memset(index.postings, 0, sizeof(Posting) << index.bits)
         for member in range(rows.count):
             row = self.row_at(rows.first + member)
-            for entry in range(starts[row], starts[row + 1]):
+            for entry in range(self.right.start(row), self.right.start(row + 1)):
                 posting = posting_of(index, columns[entry])
                 posting.column = columns[entry]
                 posting.count += 1
@@ -212,7 +212,7 @@ cdef class SparsePairs(OverlapPairs):
         for member in range(rows.count):
             row = self.row_at(rows.first + member)
             scale = self.scale_of(1, row)
-            for entry in range(starts[row], starts[row + 1]):
+            for entry in range(self.right.start(row), self.right.start(row + 1)):
                 posting = posting_of(index, columns[entry])
                 posting.start -= 1
                 index.values[posting.start] = self.right.value(entry) * scale
@@ -220,7 +220,6 @@ cdef class SparsePairs(OverlapPairs):
 
     cdef void sum_overlaps(self, Slate* slate, Stretch left, Stretch right) noexcept nogil:
         cdef ColumnIndex* index = self.indexes + slate.worker
-        cdef const int64_t* starts = (<SparseRows> self.left).starts
         cdef const int32_t* columns = (<SparseRows> self.left).columns
         cdef Py_ssize_t member, row, entry
         cdef double* sums
@@ -233,7 +232,7 @@ cdef class SparsePairs(OverlapPairs):
             row = self.row_at(left.first + member)
             scale, sums = self.scale_of(0, row), <double*> slate.sums + member * self.stride
             memset(sums, 0, right.count * sizeof(double))
-            for entry in range(starts[row], starts[row + 1]):
+            for entry in range(self.left_start(row), self.left_start(row + 1)):
                 self.scatter(index, columns[entry], self.left.value(entry) * scale, sums)
 
     cdef inline void scatter(

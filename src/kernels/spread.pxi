@@ -90,7 +90,7 @@ cdef inline void add_entries(
     double* sums, SparseRows rows, Py_ssize_t row, double sign
 ) noexcept nogil:
     cdef Py_ssize_t entry
-    for entry in range(rows.starts[row], rows.starts[row + 1]):
+    for entry in range(rows.start(row), rows.start(row + 1)):
         sums[rows.columns[entry]] += sign * rows.value(entry)
 
 

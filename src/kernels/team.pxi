@@ -19,6 +19,9 @@ ctypedef void (*Task)(void*, Py_ssize_t, Py_ssize_t) noexcept nogil
 cdef double LINGER_SECONDS = 500e-6
 cdef double SIGNAL_SECONDS = 0.05
 
+# The last team to summon helpers, and its caller. That caller is done with its other teams.
+cdef atomic[size_t] last_team, last_caller
+
 
 cdef inline double now() noexcept nogil:
     cdef timespec time
@@ -114,6 +117,8 @@ cdef class Team(Owner):
 
     cdef void summon(self, Py_ssize_t wanted) noexcept:
         cdef Py_ssize_t worker
+        last_team.store(<size_t> <void*> self)
+        last_caller.store(self.caller)
         for worker in range(1, wanted + 1):
             if not self.present[worker].exchange(True):
                 self.n_present.fetch_add(1)
@@ -123,6 +128,9 @@ cdef class Team(Owner):
                     pass
                 except BaseException as error:
                     self.stop(error)
+
+    cdef inline bint is_superseded(self) noexcept nogil:
+        return last_caller.load() == self.caller and last_team.load() != <size_t> <void*> self
 
     def help(self, Py_ssize_t worker):
         """Take tasks as `worker` until none has come for a while."""
@@ -136,6 +144,8 @@ cdef class Team(Owner):
                         self.work(worker)
                     self.n_busy.fetch_sub(1)
                     idle_since = now()
+                elif self.is_superseded():
+                    break
                 else:
                     sched_yield()
             self.present[worker].store(False)

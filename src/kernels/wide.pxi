@@ -11,10 +11,10 @@ cdef class WideHamerly(Hamerly):
         cdef Podium podium
         batch.count = FLOAT_LANES
         for half in range(2):
-            self.rows.stage(self.filter.frame, &batch)
             if self.rows.sparse:
                 podium = self.rank_sparse(&batch, desk.scores)
             else:
+                self.rows.stage(self.filter.frame, &batch)
                 podium = self.rank_dense(batch.points, &upcoming)
             verdicts[half] = verdict_of(self.filter.margin, podium, load(batch.norms))
             batch.offsets += FLOAT_LANES
@@ -35,16 +35,22 @@ cdef class WideHamerly(Hamerly):
         return podium
 
     cdef Podium rank_sparse(self, const Batch* batch, float* scores) noexcept nogil:
-        cdef Py_ssize_t group, lane, first, count = self.centres.count
+        """Fills in the batch's norms on the way."""
+        cdef Py_ssize_t panel, half, lane, size
         cdef Podium podium = empty_podium()
         cdef Floats square[FLOAT_LANES]
-        for group in range(ceil_div(count, FLOAT_LANES)):
-            first = group * FLOAT_LANES
-            if group % 2 == 0:
-                self.filter.score(batch, IN_ORDER, FLOAT_LANES, group // 2, scores)
-            across_rows(square, scores, group % 2)
-            for lane in range(min(FLOAT_LANES, count - first)):
-                enter(&podium, square[lane], self.numbers[first + lane])
+        cdef Frame frame = self.filter.frame
+        for panel in range(self.filter.n_panels):
+            size = self.filter.panel_size(panel)
+            for lane in range(FLOAT_LANES):
+                batch.norms[lane] = (<SparseRows> self.rows).score_row(
+                    frame, batch.first + batch.offsets[lane], self.filter.panel(panel),
+                    self.filter.biases + panel * PANEL, size, scores + lane * PANEL,
+                )
+            for half in range(ceil_div(size, FLOAT_LANES)):
+                across_rows(square, scores, half)
+                for lane in range(min(FLOAT_LANES, size - half * FLOAT_LANES)):
+                    enter(&podium, square[lane], panel * PANEL + half * FLOAT_LANES + lane)
         return podium
 
 

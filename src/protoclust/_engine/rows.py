@@ -21,7 +21,7 @@ def as_rows(X: Matrix, weights: Weights = None) -> isa.kernels.Rows:
     return isa.kernels.SparseRows(
         as_plain(X.data),
         as_plain(X.indices, np.int32),
-        as_plain(X.indptr, np.int64),
+        as_plain(X.indptr),
         X.shape[1],
         weights,
     )

@@ -59,7 +59,7 @@ class SparseRows(Rows):
         self,
         values: Reals,
         columns: NDArray[np.int32],
-        starts: NDArray[np.int64],
+        starts: NDArray[np.int32 | np.int64],
         n_features: int,
         weights: Doubles | None = None,
     ) -> None: ...

@@ -6,6 +6,7 @@ with a pause between turns, so this finds slow corners; `python -m benchmarks` g
 
 import argparse
 import contextlib
+import math
 import os
 import statistics
 import time
@@ -71,15 +72,17 @@ def make_rows(shape: Shape, rng: np.random.Generator) -> tuple[Any, np.ndarray, 
 
 
 def best_times(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    """Each call's least time over two turns, of as many runs as fit a twentieth of a second."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for name, call in 2 * list(calls.items()):
-        time.sleep(0.03)  # The last contestant's threads may still be spinning.
-        stop = time.perf_counter() + 0.05
-        while (start := time.perf_counter()) < stop:
-            call()
-            times[name].append(time.perf_counter() - start)
-    return {name: min(taken) for name, taken in times.items()}
+    """Each call's least time over two turns, or five where ours is not clearly ahead."""
+    best = dict.fromkeys(calls, math.inf)
+    for turn in range(5):
+        close = [name for name in calls if turn < 2 or best[name] <= 1.1 * best[OURS]]
+        for name in close if len(close) > 1 or turn < 2 else ():
+            time.sleep(0.03)  # The last contestant's threads may still be spinning.
+            stop = time.perf_counter() + 0.05
+            while (start := time.perf_counter()) < stop:
+                calls[name]()
+                best[name] = min(best[name], time.perf_counter() - start)
+    return best
 
 
 def faiss_fit(X: Any, start: np.ndarray, weights: Any, n_iter: int) -> None:

@@ -14,7 +14,7 @@ FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done e
 _FREE_BYTES = 32  # a row, outside the budget
 _METRIC_BYTES = (0, 8, 24)  # of those, what each metric keeps
 # By number of features: the fewest centres for boxes, over many passes and over one.
-_BOXED_CENTRES = {1: (4, 128), 2: (4, 160), 3: (24, 256), 4: (64, 400), 5: (200, 800)}
+_BOXED_CENTRES = {1: (6, 128), 2: (6, 160), 3: (24, 256), 4: (64, 400), 5: (200, 800)}
 
 
 def bounds_budget(keep: bool | str, n_bytes: int, is_mapped: bool) -> float:

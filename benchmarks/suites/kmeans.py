@@ -75,7 +75,7 @@ def serial_share(job: Job) -> Callable[[int], float]:
 
     def measure(turn: int) -> float:
         team = make_team(None, 1e18)
-        with mock.patch("protoclust.kmeans.local.make_team", lambda *_: team):
+        with mock.patch("protoclust.kmeans.local.make_team", return_value=team):
             start = time.perf_counter()
             fit(turn)
             alone = time.perf_counter() - start - team.shared_seconds

@@ -6,6 +6,7 @@ from importlib import import_module
 from unittest import mock
 
 import numpy as np
+from scipy import sparse
 
 from protoclust import KMeans
 from protoclust._engine import isa
@@ -31,17 +32,22 @@ def check(seed):
     n = int(300 ** rng.random())
     shape = n, int(70 ** rng.random()), int(min(n, 80) ** rng.random())
     types = pick([np.float32, np.float64]), pick(["none", "none", "whole", "fractional"])
-    case, metric = (
-        make_case(seed, *shape, pick(KINDS), *types),
-        pick(["euclidean"] * 3 + ["manhattan"]),
-    )
+    case = make_case(seed, *shape, pick(KINDS), *types)
+    metric, rows = pick(["euclidean"] * 3 + ["manhattan"]), case.X
+    if is_sparse := metric == "euclidean" and seed % 5 == 0:
+        shares = rng.choice([0.1, 0.6, 0.97, 1], rows.shape[1])  # of each column that is stored
+        rows = rows * (rng.random(rows.shape) < shares)
+        case = case._replace(X=sparse.csr_array(rows))
     kernels = import_module(f"protoclust._engine._kernels_{pick(ISAS)}")
     with mock.patch.object(isa, "kernels", kernels), warnings.catch_warnings(action="ignore"):
         ways = searches(case.X)
         family = pick(["elkan", "hamerly", "boxes" if "boxes" in ways else "elkan"])
         name = pick([name for name in ways if name.startswith(family)])
         model, exact = fit(case, metric, ways[name]), fit(case, metric, ways["exact"])
-    nearest = reference.distances(case.X, model.cluster_centers_, metric).argmin(1)
+    distances = reference.distances(rows, model.cluster_centers_, metric)
+    if is_sparse:  # Their definition rounds differently.
+        assert (distances[range(n), model.labels_] <= distances.min(1) * (1 + 1e-9)).all(), seed
+    nearest = exact.labels_ if is_sparse else distances.argmin(1)
     assert (model.labels_ == nearest).all(), (seed, name)
     # A wrong label in an earlier iteration would have moved the centres.
     assert (model.cluster_centers_ == exact.cluster_centers_).all(), (seed, name)

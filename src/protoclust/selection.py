@@ -130,7 +130,9 @@ class _Judge:
         self.is_mixture = isinstance(template, GaussianMixture)
         self.is_table = isinstance(template, KPrototypes)
         self.metric = getattr(template, "metric", "euclidean")
-        self.points = self.fit(X, 1).embed(X) if self.is_table else check_matrix(X)
+        self.points = (
+            self.fit(X, 1).embed(X) if self.is_table else check_matrix(X, n_jobs=template.n_jobs)
+        )
         n_rows = self.points.shape[0]
         self.sample_size = SAMPLE_SIZE if n_rows > SAMPLE_SIZE else None
         self.sample = sample(n_rows, SAMPLE_SIZE, seed)

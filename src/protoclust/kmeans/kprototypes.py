@@ -117,7 +117,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         gamma = None if is_automatic else check_number("gamma", self.gamma, LEAST_GAMMA)
         table = Table(X)
         check_enough_rows(table.shape[0], k)
-        weights = check_weights(sample_weight, table.shape[0])
+        weights = check_weights(sample_weight, table.shape[0], self.n_jobs)
         space, rows = Space.learn(table, self.categorical, gamma, weights)
         settings = Settings(
             k,
@@ -174,7 +174,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         gamma = check_number("gamma_", self.gamma_, LEAST_GAMMA)
         space = Space(mask, self.categories_, means, gamma)
         centres = space.centres(self.cluster_centers_, "cluster_centers_")
-        weights = check_weights(sample_weight, table.shape[0])
+        weights = check_weights(sample_weight, table.shape[0], self.n_jobs)
         settings = Settings(len(centres), n_jobs=self.n_jobs, one_hot=(space.starts, space.hot))
         return space, LocalProblem(space.encode(table), weights, settings), centres
 

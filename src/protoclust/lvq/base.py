@@ -123,7 +123,7 @@ class PrototypeClassifier(
         )
         labels = read_labels(y, "y", self.n_jobs)
         classes = self._settle_classes(labels, classes, resumes)
-        weights = check_weights(sample_weight, len(matrix))
+        weights = check_weights(sample_weight, len(matrix), self.n_jobs)
         lesson = Lesson(matrix, labels.encode(classes), weights, self.n_jobs)
         start = self._start(lesson, classes, seed, resumes)
         state = vars(self).get("_state") if resumes else None

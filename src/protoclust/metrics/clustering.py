@@ -55,7 +55,7 @@ class Clustering:
         sort: bool = False,
     ) -> None:
         name = check_choice("metric", metric, (*METRICS, *_SPELLINGS, "precomputed"))
-        self.X, labels = check_rows(X, labels, name)
+        self.X, labels = check_rows(X, labels, name, n_jobs)
         self.n_rows, self.n_jobs, self.verbose = len(labels), n_jobs, check_verbose(verbose)
         self.metric: Metric | None = None
         if name != "precomputed":
@@ -123,13 +123,13 @@ class Clustering:
         return progress(self.verbose, "distances", math.comb(self.n_rows, 2), "pair")
 
 
-def check_rows(X: Any, labels: Any, metric: Any) -> tuple[Any, Any]:
+def check_rows(X: Any, labels: Any, metric: Any, n_jobs: int | None) -> tuple[Any, Any]:
     """Return X as a matrix, and one label for each of its rows."""
     is_precomputed = isinstance(metric, str) and metric == "precomputed"
     if is_precomputed and sparse.issparse(X):
         check_room("The distances", 8 * X.shape[0] * X.shape[1], "Pass the rows themselves.")
         X = X.toarray()
-    X, labels = check_matrix(X), check_labels(labels, "labels")
+    X, labels = check_matrix(X, n_jobs=n_jobs), check_labels(labels, "labels")
     if len(labels) != X.shape[0]:
         raise ValueError(f"labels has {len(labels)} entries, but X has {X.shape[0]} rows.")
     if is_precomputed and X.shape[0] != X.shape[1]:

@@ -94,7 +94,7 @@ def silhouette_score(
     """
     if sample_size is not None:
         size = check_integer("sample_size", sample_size, 1)
-        X, labels = check_rows(X, labels, metric)
+        X, labels = check_rows(X, labels, metric, n_jobs)
         is_generator = isinstance(random_state, np.random.Generator)
         source: Any = random_state if is_generator else check_random_state(random_state)
         chosen = source.permutation(len(labels))[:size]

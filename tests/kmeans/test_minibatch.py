@@ -60,6 +60,15 @@ def test_stopping_rules():
     assert MiniBatchKMeans(max_no_improvement=2, **settings).fit(X).n_steps_ < 120
 
 
+def test_tol_stops_about_when_scikit_learns_does():
+    settings = {"init": X[:1], "tol": 1e-5, "max_no_improvement": None, "batch_size": 20}
+    ours, theirs = (
+        np.mean([kind(1, **settings, random_state=n).fit(X[:2000]).n_steps_ for n in range(5)])
+        for kind in (MiniBatchKMeans, cluster.MiniBatchKMeans)
+    )
+    assert ours == pytest.approx(theirs, rel=0.3)
+
+
 def test_a_later_batch_counts_by_its_weight_against_all_the_rows_drawn():
     model = MiniBatchKMeans(1, batch_size=100, max_iter=2, max_no_improvement=None)
     model.fit(np.zeros((500, 1)), sample_weight=3).partial_fit([[4.0]], sample_weight=1000)

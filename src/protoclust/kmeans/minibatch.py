@@ -53,7 +53,8 @@ class MiniBatchKMeans(CentreModel):
         an estimate from the last batches.
     random_state : int, RandomState or Generator, optional
     tol : float, default=0.0
-        Stop once a step's squared shifts sum to at most this share of the mean variance.
+        Stop once a step's squared shifts, as they would be if early steps did not fade, sum to at
+        most this share of the mean variance.
     max_no_improvement : int or None, default=10
         Stop after this many steps in a row that do not lower the smoothed inertia.
     init_size : int, optional

@@ -30,8 +30,11 @@ class Trainer:
         return self._learn(*self._current)
 
     def step_on(self, problem: LocalProblem, rows: Indices) -> tuple[float, float]:
-        """`step` on some rows of `problem`, unweighted, and always as many."""
-        # Early steps saw poor centres, so each step weighs as the square of its number.
+        """`step` on some rows of `problem`, unweighted, and always as many.
+
+        Early steps saw poor centres, so each weighs as the square of its number. That makes steps
+        longer, and the shift returned is scaled back to what equal weights would give.
+        """
         self.history *= self.n_steps / (self.n_steps + 2)
         if self._current and isinstance(problem.X, np.ndarray):
             # Dense batches take turns in one buffer, so that the kernels are set up only once.
@@ -40,7 +43,8 @@ class Trainer:
             batch = problem.subset(rows, None)
             survey = batch.survey | {"values": problem.survey["values"]}
             self._current = batch, batch.learner(self.centres, survey)
-        return self._learn(*self._current)
+        inertia, shift = self._learn(*self._current)
+        return inertia, shift * ((self.n_steps + 2) / (3 * self.n_steps)) ** 2
 
     def _learn(self, batch: LocalProblem, learner: isa.kernels.Lloyd) -> tuple[float, float]:
         shift = learner.learn(self.history)

@@ -40,7 +40,7 @@ def many_rows(n_rows: int) -> np.ndarray:
 def client() -> Any:
     from distributed import Client
 
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     workers = Client(n_workers=2, silence_logs=50, **options)
     Finalize(None, workers.shutdown, exitpriority=1)  # before this process reaps its children
     return workers

@@ -115,7 +115,7 @@ def test_scheduler_gives_the_local_result(method, run):
     distributed = pytest.importorskip("distributed")
     line = f"fit customers.csv -k 3 --method {method} --json -o"
     with distributed.LocalCluster(
-        1, processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None
+        1, processes=False, host="127.0.0.1", protocol="tcp", dashboard_address="127.0.0.1:0"
     ) as cluster:
         assert run(line, "remote.csv", "--scheduler", cluster.scheduler_address).json["k"] == 3
         assert cluster.scheduler.n_tasks > 0

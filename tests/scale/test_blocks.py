@@ -137,7 +137,7 @@ def test_bad_dask_input(rows, settings, cause):
 def test_a_cluster_gives_the_same_result_even_if_a_worker_dies(monkeypatch):
     from protoclust._engine.dask_blocks import DaskBlocks
 
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         rows = da.from_array(X, 3000)
         assert_same(X, rows, WEIGHTS)

@@ -245,32 +245,53 @@ cdef Py_ssize_t finish_rows(
     Stretch right,
 ) noexcept nogil:
     """Turn some left rows' sums into distances, and return how many needed the formula."""
-    cdef Py_ssize_t member, part, count, n_repairs = 0, lanes = lanes_of(sums)
-    cdef real* distances = <real*> slate.distances + members.first * slate.stride
-    cdef const real* right_sizes = <const real*> slate.sizes[1]
-    cdef Vec[real] sizes, totals, size
-    cdef Vec[real] keep = splat(<real> route.keep), gain = splat(<real> route.gain)
-    cdef Vec[real] ratio = splat(<real> route.ratio), floor = splat(<real> route.floor)
-    cdef Vec[real] ceiling = splat(<real> (2.0**120 if real is float else 2.0**1000))
-    cdef Formula formula = pairs.formula
-    cdef unsigned doubts
+    cdef Py_ssize_t member, part, n_repairs = 0, lanes = lanes_of(sums)
+    cdef unsigned doubts[BLOCK_ROWS]
+    cdef bint has_doubts
+    cdef Formula rooted = Formula(2, 2, 1, False)
     for member in range(members.first, members.first + members.count):
-        size = splat(<real> (<real*> slate.sizes[0])[member])
-        for part in range(ceil_div(right.count, lanes)):
-            sizes = size + load(right_sizes + part * lanes)
-            totals = multiply_add(gain, load(sums + part * lanes), keep * sizes)
-            doubts = below(multiply_add(ratio, sizes, floor), totals) & below(totals, ceiling)
-            count = min(lanes, right.count - part * lanes)
-            doubts = ~doubts & ((1u << count) - 1)
-            store_first(distances + part * lanes, distances_of(totals, formula), count)
-            while doubts:
+        if pairs.formula.root == 2:  # compiled to a loop of its own
+            has_doubts = finish_row(slate, route, rooted, sums, member, right.count, doubts)
+        else:
+            has_doubts = finish_row(slate, route, pairs.formula, sums, member, right.count, doubts)
+        for part in range(ceil_div(right.count, lanes) if has_doubts else 0):
+            while doubts[part]:
                 n_repairs += 1
                 if n_repairs % 16 == 0 and pairs.team.should_stop(slate.worker):
                     return n_repairs
-                pairs.repair(slate, left, member, right, part * lanes + lowest_bit(doubts))
-                doubts &= doubts - 1
-        sums, distances = sums + pairs.stride, distances + slate.stride
+                pairs.repair(slate, left, member, right, part * lanes + lowest_bit(doubts[part]))
+                doubts[part] &= doubts[part] - 1
+        sums += pairs.stride
     return n_repairs
+
+
+cdef inline bint finish_row(
+    const Slate* slate, Route route, Formula formula, const real* sums, Py_ssize_t member,
+    Py_ssize_t count, unsigned* doubts,
+) noexcept nogil:
+    """Write a bit for each distance in doubt. A call in this loop would spill its registers."""
+    cdef Py_ssize_t part, at, lanes = lanes_of(sums)
+    cdef real* distances = <real*> slate.distances + member * slate.stride
+    cdef const real* right_sizes = <const real*> slate.sizes[1]
+    cdef Vec[real] sizes, totals, size = splat(<real> (<real*> slate.sizes[0])[member])
+    cdef Vec[real] keep = splat(<real> route.keep), gain = splat(<real> route.gain)
+    cdef Vec[real] ratio = splat(<real> route.ratio), floor = splat(<real> route.floor)
+    cdef Vec[real] ceiling = splat(<real> (2.0**120 if real is float else 2.0**1000))
+    cdef unsigned sure, any_doubts = 0
+    for part in range(ceil_div(count, lanes)):
+        at = part * lanes
+        sizes = size + load(right_sizes + at)
+        totals = multiply_add(gain, load(sums + at), keep * sizes)
+        sure = below(multiply_add(ratio, sizes, floor), totals) & below(totals, ceiling)
+        totals = distances_of(totals, formula)
+        if at + lanes <= count:
+            store(distances + at, totals)
+            doubts[part] = ~sure & ((1u << lanes) - 1)
+        else:
+            store_first(distances + at, totals, count - at)
+            doubts[part] = ~sure & ((1u << count - at) - 1)
+        any_doubts |= doubts[part]
+    return any_doubts != 0
 
 
 cdef inline Reals distances_of(Reals totals, Formula formula) noexcept nogil:

@@ -47,7 +47,10 @@ def mini_batches(module: str, job: Job, **parameters: Any) -> Fit:
 
 
 def batches_to_match(job: Job) -> Fit:
-    """Ours with the least `max_iter` that reaches scikit-learn's mean inertia over three seeds."""
+    """Ours with the least `max_iter` that reaches scikit-learn's mean inertia over three seeds.
+
+    If none does, our defaults: the qualities then show how far short they stop.
+    """
 
     def mean_inertia(fit: Fit) -> float:
         return fmean(inertia(job, fit(seed)) for seed in range(3))

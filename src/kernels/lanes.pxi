@@ -150,19 +150,24 @@ cdef class LaneSearch(Search):
         cdef int32_t member = 0
         cdef Batch batch = Batch(1, row, &member, desk.batch.points, desk.batch.norms)
         cdef Ranked best = Ranked(INFINITY, 0)
-        cdef Py_ssize_t index, panel
-        cdef float base
+        cdef Py_ssize_t index, panel, half
+        cdef Floats base, floors
+        cdef uint64_t rivals
         if roster.count <= PANEL + self.filter.n_panels:
             for index in range(roster.count):
                 challenge(desk, self.filter, row, roster.centres[index], &best)
         else:
             self.rows.stage(self.filter.frame, &batch)
-            base = batch.norms[0] * self.filter.margin.keep - TINY
+            base = base_of(self.filter.margin, splat(batch.norms[0]))
             for panel in range(self.filter.n_panels):
                 self.filter.score(&batch, &member, 1, panel, desk.scores)
-                for index in range(self.filter.panel_size(panel)):
-                    if not desk.scores[index] + base > ceiling:
-                        challenge(desk, self.filter, row, panel * PANEL + index, &best)
+                rivals = (1ULL << self.filter.panel_size(panel)) - 1
+                for half in range(2):
+                    floors = load(desk.scores + half * FLOAT_LANES) + base
+                    rivals &= ~(<uint64_t> below(splat(ceiling), floors) << half * FLOAT_LANES)
+                while rivals:
+                    challenge(desk, self.filter, row, panel * PANEL + lowest_bit(rivals), &best)
+                    rivals &= rivals - 1
         return conclude(desk, best)
 
 

@@ -76,7 +76,9 @@ def best_times(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
     best = dict.fromkeys(calls, math.inf)
     for turn in range(5):
         close = [name for name in calls if turn < 2 or best[name] <= 1.1 * best[OURS]]
-        for name in close if len(close) > 1 or turn < 2 else ():
+        if turn >= 2 and close == [OURS]:
+            break
+        for name in close:
             time.sleep(0.03)  # The last contestant's threads may still be spinning.
             stop = time.perf_counter() + 0.05
             while (start := time.perf_counter()) < stop:

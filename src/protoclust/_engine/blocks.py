@@ -119,11 +119,8 @@ class ConvertedBlocks(Blocks):
     is_mapped = True
 
     def __init__(self, X: NDArray[Any], sample_weight: Any, n_jobs: int | None) -> None:
-        self._X, self._weights, self._n_jobs = (
-            X,
-            check_weights(sample_weight, len(X), n_jobs),
-            n_jobs,
-        )
+        self._X, self._n_jobs = X, n_jobs
+        self._weights = check_weights(sample_weight, len(X), n_jobs)
         self.shape, self.dtype = X.shape, float_type(X.dtype)
 
     def __iter__(self) -> Iterator[Block]:

@@ -29,6 +29,11 @@
 # until it has that norm, which brings it nearer to every row that is filtered. Its floors therefore
 # hold. They exceed 2 HUGE, and no ceiling is trusted from there on.
 
+cdef enum:
+    # Centres that are not kept are staged this many features at a time. That is no power of two, so
+    # that a panel's centres fall into different sets of the cache.
+    STAGED_FEATURES = 496
+
 cdef float TINY = 2.0**-100
 cdef float HUGE = 2.0**120  # Squared norms below this cannot overflow a score.
 cdef double FAR_VALUES = 2.0**50  # Values this many times the usual do not set the scale.
@@ -73,7 +78,10 @@ cdef class Filter(Arena):
     cdef bint usable  # False if the error bound does not hold, so that nothing can be ruled out
     cdef bint precise, squared, keeps_points
     cdef bint needs_panels  # False if only the points are used
+    cdef float factor  # of the staged centres: -2 for dot products, or else 1
+    cdef Py_ssize_t width  # features in a panel
     cdef Py_ssize_t n_panels, stride
+    cdef Py_ssize_t span  # floats of `points` for each centre: all of `stride` if they are kept
     cdef int32_t* centre_in  # by slot
     cdef int32_t* slot_of
     cdef float* panels  # of -2 c
@@ -87,7 +95,7 @@ cdef class Filter(Arena):
         ):
             raise ValueError("The centres were made for other rows.")
         self.rows, self.centres, self.team = rows, centres, team
-        self.needs_panels = True
+        self.needs_panels, self.width = True, rows.n_features
         if rows.sparse:
             self.scorer = self.sparse_scorer = SparseScorer(rows)
         else:
@@ -95,7 +103,7 @@ cdef class Filter(Arena):
 
     cdef int prepare(self, double magnitude, bint keeps_points) except -1 nogil:
         """Choose the frame for centres whose values will stay within `magnitude`."""
-        cdef Py_ssize_t slot, n_features = self.rows.n_features, count = self.centres.count
+        cdef Py_ssize_t slot, n_features = self.width, count = self.centres.count
         cdef double rho = ldexp(2.125 * self.scorer.n_roundings + 16, -24)
         cdef int exponent
         self.frame.metric, self.squared = self.rows.metric, self.rows.metric != MANHATTAN
@@ -114,7 +122,8 @@ cdef class Filter(Arena):
         frexp(magnitude * sqrt(n_features), &exponent)  # Lengths reach 2**50, but for far values.
         self.frame.scale = ldexp(1, clamp(49 - exponent, -120, 120))
 
-        self.keeps_points = keeps_points
+        self.keeps_points, self.factor = keeps_points, -2 if self.term == PRODUCT_TERM else 1
+        self.span = self.stride if keeps_points else min(self.stride, STAGED_FEATURES)
         self.n_panels = ceil_div(count, PANEL)
         self.ranges = balance(self.team, self.n_panels, 32 * PANEL * self.stride)
         self.centre_in = <int32_t*> self.allocate(self.n_panels * PANEL, sizeof(int32_t))
@@ -125,7 +134,7 @@ cdef class Filter(Arena):
         self.biases[count] = INFINITY
         self.points = <float*> self.allocate(
             (self.n_panels if keeps_points else self.team.size) * PANEL + 1,
-            self.stride * sizeof(float),
+            self.span * sizeof(float),
         )
         for slot in range(count):
             self.centre_in[slot] = self.slot_of[slot] = slot
@@ -146,12 +155,15 @@ cdef class Filter(Arena):
 
     cdef int pack(self) except -1 nogil:
         """Bring the panels up to date with the centres that have moved."""
-        cdef Py_ssize_t slot
         self.team.run(<Task> self.pack_panels, <void*> self, self.ranges.count)
+        self.check_biases()
+        return 0
+
+    cdef void check_biases(self) noexcept nogil:
+        cdef Py_ssize_t slot
         self.usable = self.precise
         for slot in range(self.centres.count):
             self.usable &= fabs(self.biases[slot]) < 32 * HUGE * fabs(self.margin.keep)
-        return 0
 
     cdef void pack_panels(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Py_ssize_t panel
@@ -167,45 +179,73 @@ cdef class Filter(Arena):
         return False
 
     cdef void fill_panel(self, Py_ssize_t panel, Py_ssize_t room) noexcept nogil:
-        cdef float factor = -2 if self.term == PRODUCT_TERM else 1
-        cdef Frame frame = self.frame
-        cdef float* points = self.points + room * PANEL * self.stride
-        cdef float* point
-        cdef const double* values
-        cdef double norm
-        cdef Py_ssize_t slot
-        frame.scale *= factor
-        for slot in range(panel * PANEL, (panel + 1) * PANEL):
-            point = points + slot % PANEL * self.stride
-            if slot < self.centres.count:
-                values = self.centres.at(self.centre_in[slot])
-                norm = stage_point(frame, values, 1, self.rows.n_features, point, values)
-                if self.term == PRODUCT_TERM and not norm < 16 * HUGE:
-                    self.draw_in(values, point, factor)
-                norm = wide_norm(frame.metric, point, self.stride) / (factor * factor)
-                if self.centres.penalties:
-                    norm += self.centres.penalties[self.centre_in[slot]] * self.cost_of(
-                        self.frame.scale
-                    )
-                self.biases[slot] = norm * self.margin.keep * (not frame.has_gaps)
-            else:
-                memset(point, 0, self.stride * sizeof(float))
-                self.biases[slot] = INFINITY
-        if self.needs_panels:
-            pack_panel(self.panel(panel), points, self.stride, self.rows.n_features)
+        cdef float* points = self.points + room * PANEL * self.span
+        cdef double norms[PANEL]
+        cdef double scales[PANEL]  # for the centres that are drawn in; 0 for the others
+        cdef Py_ssize_t lane, centre, size = self.panel_size(panel)
+        cdef bint has_far = False
+        memset(scales, 0, sizeof(scales))
+        self.stage_panel(panel, points, scales, norms)
+        for lane in range(size):
+            if self.term == PRODUCT_TERM and not norms[lane] < 16 * HUGE:
+                scales[lane], has_far = self.far_scale(self.centre_in[panel * PANEL + lane]), True
+        if has_far:
+            self.stage_panel(panel, points, scales, norms)
+        for lane in range(PANEL):
+            self.biases[panel * PANEL + lane] = INFINITY
+        for lane in range(size):
+            centre = self.centre_in[panel * PANEL + lane]
+            norms[lane] /= self.factor * self.factor
+            if self.centres.penalties:
+                norms[lane] += self.centres.penalties[centre] * self.cost_of(self.frame.scale)
+            self.biases[panel * PANEL + lane] = (
+                norms[lane] * self.margin.keep * (not self.frame.has_gaps)
+            )
 
-    cdef void draw_in(self, const double* values, float* point, double factor) noexcept nogil:
-        """Stage a centre, times `factor`, with a norm of at most 16 HUGE."""
-        cdef Py_ssize_t feature, n_features = self.rows.n_features
-        cdef double scale, norm = 0
-        for feature in range(n_features):
-            norm += self.cost_of(values[feature] - self.frame.origin[feature])
-        scale = factor * min(sqrt(16 * HUGE / norm), self.frame.scale) if norm < INFINITY else NAN
-        for feature in range(n_features):
-            point[feature] = (values[feature] - self.frame.origin[feature]) * scale
+    cdef void stage_panel(
+        self, Py_ssize_t panel, float* points, const double* scales, double* norms
+    ) noexcept nogil:
+        """Stage and pack a panel's centres, `span` features at a time, and write their norms."""
+        cdef Py_ssize_t part, lane, first, count, size = self.panel_size(panel)
+        cdef float* point
+        memset(norms, 0, PANEL * sizeof(double))
+        memset(points + size * self.span, 0, (PANEL - size) * self.span * sizeof(float))
+        for part in range(ceil_div(self.width, self.span)):
+            first, count = part * self.span, min(self.span, self.width - part * self.span)
+            for lane in range(size):
+                point = points + lane * self.span
+                self.stage_centre(
+                    self.centre_in[panel * PANEL + lane], first, count, scales[lane], point
+                )
+                norms[lane] += wide_norm(self.frame.metric, point, round_up(count, FLOAT_LANES))
+            if self.needs_panels:
+                pack_panel(self.panel(panel) + first * PANEL, points, self.span, count)
+
+    cdef inline void stage_centre(
+        self, Py_ssize_t centre, Py_ssize_t first, Py_ssize_t count, double far_scale, float* point
+    ) noexcept nogil:
+        """Stage `count` of a centre's features, times `factor`."""
+        cdef const double* values = self.centres.at(centre) + first
+        cdef Frame frame = self.frame
+        cdef Py_ssize_t at
+        frame.origin, frame.scale = frame.origin + first, frame.scale * self.factor
+        stage_point(frame, values, 1, count, point, values)
+        if far_scale:
+            for at in range(count):
+                point[at] = (values[at] - frame.origin[at]) * far_scale
+
+    cdef double far_scale(self, Py_ssize_t centre) noexcept nogil:
+        """The scale, times `factor`, at which a centre has a norm of at most 16 HUGE."""
+        cdef Py_ssize_t feature
+        cdef double norm = 0
+        for feature in range(self.width):
+            norm += self.cost_of(self.centres.at(centre)[feature] - self.frame.origin[feature])
+        if not norm < INFINITY:
+            return NAN
+        return self.factor * min(sqrt(16 * HUGE / norm), self.frame.scale)
 
     cdef inline float* panel(self, Py_ssize_t panel) noexcept nogil:
-        return self.panels + panel * PANEL * self.rows.n_features
+        return self.panels + panel * PANEL * self.width
 
     cdef inline Py_ssize_t panel_size(self, Py_ssize_t panel) noexcept nogil:
         return min(PANEL, self.centres.count - panel * PANEL)

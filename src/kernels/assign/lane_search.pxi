@@ -51,7 +51,7 @@ cdef class LaneSearch(Search):
     @cython.final
     cdef int prepare_lanes(self, double magnitude, Py_ssize_t batch_rows) except -1 nogil:
         cdef Py_ssize_t centre, count = self.centres.count
-        self.prepare_filter(magnitude, batch_rows, PANEL, True)
+        self.prepare_filter(magnitude, batch_rows, PANEL, self.filter.scorer.stride > 0)
         self.numbers = <float*> self.allocate(count + 1, sizeof(float))
         self.all_centres.centres = <int32_t*> self.allocate(count + PANEL, sizeof(int32_t))
         self.all_centres.count = count

@@ -132,7 +132,7 @@ cdef class Search(Arena):
     cdef int run(self) except -1 nogil:
         """Label every row, after the centres' latest moves."""
         if self.filtering:
-            self.filter.pack()
+            self.pack()
             self.filtering = self.filter.usable  # Bounds that miss a pass are lost for good.
         if self.filtering:
             self.follow_moves()
@@ -140,6 +140,10 @@ cdef class Search(Arena):
         self.centres.forget_moves()
         self.labelled = True
         return 0
+
+    cdef int pack(self) except -1 nogil:
+        """Before a pass, bring the filter up to date with the centres."""
+        return self.filter.pack()
 
     cdef int follow_moves(self) except -1 nogil:
         """Before a pass, prepare whatever depends on the centres that have moved."""

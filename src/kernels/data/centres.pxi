@@ -1,6 +1,5 @@
 # Centres. They are held as doubles, but rounded to the model's own float type.
 
-@cython.final
 cdef class Centres(Arena):
     """Room for `count` centres of `rows`, stored as the rows' type unless loaded from an array."""
 
@@ -13,7 +12,9 @@ cdef class Centres(Arena):
     cdef Py_ssize_t n_categorical
     cdef double hot  # the value of the column that is set in a block
     cdef double* values
-    cdef double* norms
+    cdef char* stored  # what `point` reads: the values, or else a borrowed array
+    cdef Py_ssize_t centre_bytes  # there
+    cdef SparseTerms* terms
     cdef double* penalties  # NULL, or what a search adds to each centre's costs; none is negative
     cdef double* shifts  # the cost from where each was to where it has just moved
     cdef char* moved  # whether each has just changed, even if its shift underflows to 0
@@ -28,14 +29,23 @@ cdef class Centres(Arena):
             self.category_starts = <int64_t*> contents(
                 category_starts, cnp.NPY_INT64, self.n_categorical + 1
             )
+        self.prepare(rows, count)
+        self.values = <double*> self.allocate(count * self.stride, sizeof(double))
+        self.stored, self.centre_bytes = <char*> self.values, self.stride * sizeof(double)
+
+    cdef int prepare(self, Rows rows, Py_ssize_t count) except -1:
+        """Make room for everything but the values."""
+        cdef Py_ssize_t centre
         self.count, self.n_features = count, rows.n_features
         self.single, self.keeps_norms, self.metric = rows.single, rows.sparse, rows.metric
         self.stride = round_up(self.n_features, DOUBLE_LANES)
-        self.values = <double*> self.allocate(count * self.stride, sizeof(double))
-        self.norms = <double*> self.allocate(2 * count, sizeof(double))
+        self.terms = <SparseTerms*> self.allocate(count, sizeof(SparseTerms))
         self.shifts = <double*> self.allocate(count, sizeof(double))
         self.moved = <char*> self.allocate(count, 2)
         self.relocated = self.moved + count
+        for centre in range(count):
+            self.terms[centre].scale = 1
+        return 0
 
     def load(self, cnp.ndarray array not None):
         """Copy in an array of centres, and return self."""
@@ -73,17 +83,21 @@ cdef class Centres(Arena):
                 memcpy(<double*> target + index * width, values, width * sizeof(double))
         return array
 
+    @cython.final
     cdef inline double* at(self, Py_ssize_t centre) noexcept nogil:
         return self.values + centre * self.stride
 
+    @cython.final
     cdef inline Point point(self, Py_ssize_t centre) noexcept nogil:
-        return Point(self.at(centre), self.norms + 2 * centre)
+        return Point(<double*> (self.stored + centre * self.centre_bytes), self.terms + centre)
 
+    @cython.final
     cdef void place(self, Py_ssize_t centre, Rows rows, Py_ssize_t row) noexcept nogil:
         """Put a centre on a row, with no record of where it was."""
         rows.read(row, self.at(centre))
         self.mark(centre, INFINITY)
 
+    @cython.final
     cdef void move(self, Py_ssize_t centre, double* target) noexcept nogil:
         """Move a centre to `target`, after taking modes, normalizing and rounding it as needed."""
         cdef Py_ssize_t feature
@@ -100,6 +114,7 @@ cdef class Centres(Arena):
                 target[feature] = <float> target[feature]
         self.jump(centre, target)
 
+    @cython.final
     cdef void keep_modes(self, double* target) noexcept nogil:
         """In each one-hot block, set the column with the largest share and clear the others."""
         cdef Py_ssize_t block, column, mode
@@ -111,6 +126,7 @@ cdef class Centres(Arena):
             for column in range(self.category_starts[block], self.category_starts[block + 1]):
                 target[column] = self.hot if column == mode else 0
 
+    @cython.final
     cdef void jump(self, Py_ssize_t centre, const double* target) noexcept nogil:
         """Put the centre exactly at `target`. Between passes, a centre may move only once."""
         cdef double* values = self.at(centre)
@@ -123,21 +139,26 @@ cdef class Centres(Arena):
             memcpy(values, target, n_features * sizeof(double))
             self.mark(centre, self.shifts[centre])
 
+    @cython.final
     cdef inline void mark(self, Py_ssize_t centre, double shift) noexcept nogil:
         self.moved[centre], self.shifts[centre] = True, shift
         if self.keeps_norms:
-            squared_norm(self.at(centre), self.n_features, self.norms + 2 * centre)
+            squared_norms(self.at(centre), 0, self.n_features, 1, self.terms + centre)
 
+    @cython.final
     cdef inline double cost_between(self, Py_ssize_t centre, Py_ssize_t other) noexcept nogil:
         return self.cost_from(self.at(centre), other)
 
+    @cython.final
     cdef inline double cost_from(self, const double* point, Py_ssize_t centre) noexcept nogil:
         return exact_cost(self.metric, point, 1, <const double*> self.at(centre), self.n_features)
 
+    @cython.final
     cdef void forget_moves(self) noexcept nogil:
         memset(self.moved, 0, 2 * self.count)
         memset(self.shifts, 0, self.count * sizeof(double))
 
+    @cython.final
     cdef void find_middle(self, float* middle) noexcept nogil:
         """For each feature, the median of a few centres, which an outlier cannot drag away."""
         cdef Ranked sample[ORIGIN_SAMPLE]
@@ -149,7 +170,7 @@ cdef class Centres(Arena):
             middle[feature] = sample[size // 2].key
 
     cdef double magnitude(self) noexcept nogil:
-        """The largest absolute value, or infinity if one is not finite."""
+        """At least the largest absolute value, or infinity if one is not finite."""
         cdef Statistics stats = Statistics(ValueRange(0, 0), ValueRange(0, 0), True, False, 0, 0, 0)
         scan(<const double*> self.values, self.count * self.stride, &stats, splat(0.0))
         return stats.values.largest if stats.finite else INFINITY

@@ -6,9 +6,20 @@ cdef enum:
     ORIGIN_SAMPLE = 15  # rows from which a point amid all the rows is estimated
 
 
+cdef struct SparseTerms:  # What the cost of a sparse row needs of a centre, besides its values
+    double high, low  # the two parts of the values' squared norm
+    double scale  # The centre is this times its values.
+    bint single  # whether the values are floats, and not doubles
+
+
 cdef struct Point:  # A centre, as the exact cost reads it
-    const double* values  # padded with zeros to whole vectors
-    const double* norm  # squared, as high and low part; kept for sparse rows only
+    const double* values  # for dense rows, padded with zeros to whole vectors
+    const SparseTerms* terms
+
+
+cdef inline double coordinate_of(Point centre, Py_ssize_t column) noexcept nogil:
+    """One of a centre's values, without its scale."""
+    return (<const float*> centre.values)[column] if centre.terms.single else centre.values[column]
 
 
 cdef inline double scaled_norm(const real* values, Py_ssize_t count, double scale) noexcept nogil:
@@ -37,7 +48,7 @@ cdef class Rows(Arena):
     cdef NarrowType narrow_type
     cdef Py_ssize_t n_terms  # the most values that a row stores
     cdef const void* values
-    cdef Py_ssize_t n_values
+    cdef readonly Py_ssize_t n_values
     cdef const double* weights  # NULL if all are 1
     cdef tuple sources
     cdef readonly Metric metric

@@ -17,13 +17,25 @@ cdef struct Cell:
     Py_ssize_t column
 
 
-cdef void squared_norm(const double* values, Py_ssize_t count, double* norm) noexcept nogil:
-    """Write the high and the low part, summed in the order that `SparseRows.cost` uses."""
-    cdef double high = 0, low = 0
-    cdef Py_ssize_t index
-    for index in range(count):
-        add_compensated(&high, &low, values[index] * values[index])
-    norm[0], norm[1] = high, low
+cdef void squared_norms(
+    const real* values, Py_ssize_t stride, Py_ssize_t width, Py_ssize_t count, SparseTerms* terms
+) noexcept nogil:
+    """Measure up to DOUBLE_LANES centres, one in each lane, in the order of `SparseRows.cost`."""
+    cdef Doubles square[DOUBLE_LANES]
+    cdef Doubles high = splat(0.0), low = high
+    cdef double highs[DOUBLE_LANES]
+    cdef double lows[DOUBLE_LANES]
+    cdef Py_ssize_t chunk, lane
+    for chunk in range(ceil_div(width, DOUBLE_LANES)):
+        for lane in range(DOUBLE_LANES):
+            square[lane] = load_part(values + min(lane, count - 1) * stride, chunk, width)
+        transpose(&square[0])
+        for lane in range(DOUBLE_LANES):
+            add_compensated(&high, &low, square[lane] * square[lane])
+    store(&highs[0], high)
+    store(&lows[0], low)
+    for lane in range(count):
+        terms[lane].high, terms[lane].low = highs[lane], lows[lane]
 
 
 @cython.final
@@ -142,13 +154,14 @@ cdef class SparseRows(Rows):
         # The columns that the row lacks cost the centre's squared norm, minus its squares in the
         # stored columns. That difference cancels, so both terms are summed in twice the precision.
         cdef double coordinate, difference, stored = 0, high = 0, low = 0
+        cdef SparseTerms terms = centre.terms[0]
         cdef Py_ssize_t entry
         for entry in range(self.start(row), self.start(row + 1)):
-            coordinate = centre.values[self.columns[entry]]
-            difference = self.value(entry) * self.factor(row) - coordinate
+            coordinate = coordinate_of(centre, self.columns[entry])
+            difference = self.value(entry) * self.factor(row) - coordinate * terms.scale
             stored += 0 if self.has_gaps and isnan(difference) else difference * difference
             add_compensated(&high, &low, coordinate * coordinate)
-        return stored + max(0.0, (centre.norm[0] - high) + (centre.norm[1] - low))
+        return stored + max(0.0, (terms.high - high) + (terms.low - low)) * terms.scale ** 2
 
     cdef void add_to(self, Py_ssize_t row, double weight, double* sums) noexcept nogil:
         cdef Py_ssize_t entry

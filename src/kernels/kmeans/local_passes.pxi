@@ -34,6 +34,9 @@ cdef class LocalPasses(Passes):
             farthest = self.find_farthest(clamp(count, 1, self.centres.count))
         return np.array([entry.index for entry in farthest.entries[: farthest.count]], np.intp)
 
+    def free_sums(self):
+        self.sums = self.search.sums = None
+
     cdef int keep_sums(self) except -1:
         Passes.keep_sums(self)
         self.search.sums, self.sums.labels = self.sums, self.search.labels

@@ -3,9 +3,6 @@
 # A centre is a scale times a column of the panels, so that a row changes only the features that it
 # stores. The same holds for its axis, and their squared lengths and dot product follow each change.
 
-cdef double LEAST_SCALE = 1e-4  # A smaller scale is multiplied into the values.
-
-
 cdef struct Scaled:  # One centre and its axis
     double scale  # of both
     double norm, axis_norm, product  # of the values, without the scale

@@ -20,12 +20,16 @@ cdef class Passes(Arena):
 
     def __init__(self, Rows rows not None, Centres centres not None, Team team not None):
         self.rows, self.centres, self.team = rows, centres, team
-        self.reference = Centres(rows, 1)
         self.totals = <ExactSum*> self.allocate(team.size, sizeof(ExactSum))
+
+    def free_sums(self):
+        """Give back the memory of the sums. No pass may follow."""
+        self.sums = None
 
     cdef int keep_sums(self) except -1:
         kind = Medians if self.rows.metric == MANHATTAN else Sums
         self.sums = kind(self.rows, self.centres, self.team)
+        self.reference = Centres(self.rows, 1)
         return 0
 
     cdef int prepare(self, const Statistics* stats) except -1 nogil:

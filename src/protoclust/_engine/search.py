@@ -13,6 +13,7 @@ from protoclust._engine.pruning import make_pruned_search
 
 _LEAST_BUDGET = 128 * 2**20
 FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.
+_WIDE = 2**12  # From this many features on, sparse rows leave most of a centre untouched.
 _FREE_BYTES = 32  # a row, outside the budget
 _METRIC_BYTES = (0, 8, 24)  # of those, what each metric keeps
 # By number of features: the fewest centres for a k-d tree, over many passes and over one.
@@ -38,6 +39,8 @@ def make_search(
     kernels, n, k = isa.kernels, rows.n_rows, centres.count
     if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)
+    if isinstance(centres, kernels.BorrowedCentres):
+        return kernels.GatheredSearch(rows, centres, team)
     if _suits_tree(rows, k, team.size, budget):
         return kernels.KdTree(rows, centres, team)
     # Over many passes, bounds also skip most distances.
@@ -57,6 +60,11 @@ def make_search(
     most_groups = int(min(budget / (4 * n), k))
     width = ceil(k / most_groups) if most_groups else 0
     return kernels.Yinyang(rows, centres, team, width, quantized, keeps_bytes)
+
+
+def suits_borrowing(rows: isa.kernels.Rows, k: int) -> bool:
+    """Whether the rows are so wide and sparse that a copy of the centres would outweigh them."""
+    return rows.sparse and rows.n_features >= _WIDE and rows.n_values < k * rows.n_features
 
 
 def _suits_tree(rows: isa.kernels.Rows, k: int, n_threads: int, budget: float | None) -> bool:

@@ -2,40 +2,52 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from protoclust._engine.validation import FloatArray, Matrix
-from protoclust.kmeans.problem import Indices
+from protoclust._engine import isa
+from protoclust._engine.search import suits_borrowing
+from protoclust._engine.validation import FloatArray
+from protoclust.kmeans import starts
+from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.problem import Indices, Problem
 
-_LEAST_WIDTH = 2**12
+
+class Compacted(NamedTuple):
+    """The stored `columns` of rows that have `width` in all, as a problem."""
+
+    problem: LocalProblem
+    columns: Indices
+    width: int
+
+    def widen(self, centres: FloatArray) -> FloatArray:
+        wide = np.zeros((len(centres), self.width), centres.dtype)
+        for row, centre in zip(wide, centres, strict=True):
+            row[self.columns] = centre
+        return wide
 
 
-def find_stored(X: Matrix, n_clusters: int, init: Any) -> Indices | None:
-    """The columns that X stores, if centres without the others would take far less work.
+def may_compact(problem: Problem, init: Any) -> bool:
+    """A start that is made of rows is 0 in the other columns, and so is every centre after it."""
+    settings = problem.settings
+    if not (isinstance(problem, LocalProblem) and isinstance(init, str)) or settings.one_hot:
+        return False
+    is_wide = suits_borrowing(problem.rows, settings.n_clusters)
+    return is_wide and not problem.has_gaps()
 
-    A start that is made of rows is 0 in the other columns, and so is every centre after it.
-    """
-    if not (sparse.issparse(X) and isinstance(init, str)):
+
+def compact(problem: Problem, init: Any) -> Compacted | None:
+    """The problem without its empty columns, if those are a good share of all."""
+    if not (isinstance(problem, LocalProblem) and may_compact(problem, init)):
         return None
-    if (width := X.shape[1]) < _LEAST_WIDTH or not 0 < X.nnz < n_clusters * width:
+    stored = isa.kernels.StoredColumns(problem.rows, problem.team)
+    X, columns, width = problem.X, stored.column_array, problem.n_features
+    if len(columns) == width:
         return None
-    is_stored = np.zeros(width, bool)
-    is_stored[X.indices] = True
-    columns = np.flatnonzero(is_stored)
-    return columns if len(columns) <= 0.75 * width else None
-
-
-def narrow(X: Matrix, columns: Indices) -> Matrix:
-    places = np.empty(X.shape[1], np.int32)
-    places[columns] = np.arange(len(columns))
-    return sparse.csr_array((X.data, places[X.indices], X.indptr), (X.shape[0], len(columns)))
-
-
-def widen(centres: FloatArray, columns: Indices, width: int) -> FloatArray:
-    wide = np.zeros((len(centres), width), centres.dtype)
-    for row, centre in zip(wide, centres, strict=True):
-        row[columns] = centre
-    return wide
+    starts.check_usable(problem)  # so that an error names the caller's own column
+    X = sparse.csr_array((X.data, stored.index_array, X.indptr), (X.shape[0], len(columns)))
+    # The tolerance is relative to the mean variance over all the features.
+    settings = problem.settings._replace(tol=problem.settings.tol * len(columns) / width)
+    return Compacted(LocalProblem(X, problem.weights, settings, problem.shared_team), columns, width)

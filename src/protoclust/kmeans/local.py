@@ -22,7 +22,7 @@ from protoclust._engine.rows import (
     take_dense,
     widened,
 )
-from protoclust._engine.search import bounds_budget, make_search
+from protoclust._engine.search import bounds_budget, make_search, suits_borrowing
 from protoclust._engine.threads import make_team
 from protoclust._engine.validation import FloatArray, Matrix, Weights, as_plain, float_type
 from protoclust.distances import pairwise_distances
@@ -38,9 +38,10 @@ def pass_work(X: Matrix, n_clusters: int) -> int:
 
 def _make_team(X: Matrix, settings: Settings) -> isa.kernels.Team:
     """A thread stages a few panels of rows, and keeps sums and errors of its own."""
-    k, per_feature = settings.n_clusters, 1000 if isinstance(X, np.ndarray) else 300
+    k, per_feature = settings.n_clusters, 1000 if isinstance(X, np.ndarray) else 16
     buffer_bytes, spare = per_feature * X.shape[1] + 1500 * k, X.size * X.dtype.itemsize / 2
-    return make_team(settings.n_jobs, pass_work(X, k), buffer_bytes, spare)
+    work = pass_work(X, k) + 4 * k * X.shape[1]  # Even one row makes a pass read every centre.
+    return make_team(settings.n_jobs, work, buffer_bytes, spare)
 
 
 class LocalProblem(Problem):
@@ -206,19 +207,22 @@ class LocalProblem(Problem):
         centres = isa.kernels.Centres(self.rows, count, *self.settings.one_hot)
         return centres if start is None else centres.load(self.as_centres(start))
 
-    def as_centres(self, points: FloatArray) -> FloatArray:
-        return unit_length(points) if self.settings.metric == "cosine" else as_plain(points)
+    def view_centres(self, centres: FloatArray) -> isa.kernels.Centres:
+        """The kernels' centres for passes that keep no bounds. Wide ones are not copied."""
+        if not suits_borrowing(self.rows, len(centres)):
+            return self.make_centres(len(centres), centres)
+        return isa.kernels.BorrowedCentres(self.rows, self.as_centres(centres), self.team)
 
-    def search(
-        self, start: FloatArray, count: int, budget: float | None, is_short: bool = False
-    ) -> isa.kernels.Search:
-        return make_search(self.rows, self.make_centres(count, start), self.team, budget, is_short)
+    def as_centres(self, points: FloatArray) -> FloatArray:
+        is_cosine = self.settings.metric == "cosine"
+        return unit_length(points, self.team) if is_cosine else as_plain(points)
 
     def _passes(
         self, start: FloatArray, count: int, is_short: bool
     ) -> AbstractContextManager[isa.kernels.Passes]:
         budget = bounds_budget(self.settings.keep_bounds, self.n_bytes, is_mapped(self.X))
-        return nullcontext(isa.kernels.LocalPasses(self.search(start, count, budget, is_short)))
+        search = make_search(self.rows, self.make_centres(count, start), self.team, budget, is_short)
+        return nullcontext(isa.kernels.LocalPasses(search))
 
     def _outcome(self, passes: isa.kernels.LocalPasses, centres: FloatArray) -> tuple[Labels, int]:
         return self._labels(passes.search), passes.search.n_distances
@@ -228,7 +232,7 @@ class LocalProblem(Problem):
         return as_rows(self.X, self.weights).use_metric(metric, self.team)
 
     def _assign(self, centres: FloatArray) -> isa.kernels.Search:
-        search = self.search(centres, len(centres), None)
+        search = make_search(self.rows, self.view_centres(centres), self.team)
         if search.label() is None:  # Measuring the rows or the centres names the cause.
             check_statistics(self.measure(), self.n_features)
             measure_rows(as_rows(centres), self.team, "cluster_centers_")
@@ -252,9 +256,9 @@ def in_memory(problem: Problem) -> LocalProblem:
     return LocalProblem(*problem.gather_all(), problem.settings)
 
 
-def unit_length(centres: FloatArray) -> FloatArray:
+def unit_length(centres: FloatArray, team: isa.kernels.Team | None = None) -> FloatArray:
     """The centres scaled to length 1. Those that have it, to within rounding, keep their bits."""
-    rows = as_rows(centres).use_metric(METRICS.index("cosine"), isa.kernels.Team())
+    rows = as_rows(centres).use_metric(METRICS.index("cosine"), team or isa.kernels.Team())
     factors = np.reshape(rows.factor_array, (-1, 1))  # type: ignore[arg-type]
     if not (factors > 0).all():
         raise ValueError("Under the cosine metric, every centre must be finite and not all zero.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from sys import getrefcount
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +27,7 @@ from protoclust._engine.validation import (
     check_weights,
     record_features,
 )
-from protoclust.kmeans import breathing, seeds, starts
+from protoclust.kmeans import breathing, columns, seeds, starts
 from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, check_enough_rows
 from protoclust.kmeans.local import LocalProblem, pass_work, subset
 from protoclust.kmeans.problem import Indices, Settings
@@ -162,13 +163,16 @@ class MiniBatchKMeans(CentreModel):
     def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Take one step on all the rows of X. `labels_` and `inertia_` then describe those."""
         if hasattr(self, "cluster_centers_"):
-            centres = self._centres()
             problem = self._check_rows(check_features(self, X, keep_narrow=True), sample_weight)
+            centres = self._own_centres()
+            if problem.stats["values"]["largest"] > np.finfo(centres.dtype).max:
+                raise ValueError(f"X has values that are too large for a model of {centres.dtype}.")
             trainer = Trainer(centres, self.reassignment_ratio, self._seed)
             trainer.masses[:], trainer.n_steps = self._masses, self.n_steps_
             trainer.n_unchecked = self._n_unchecked
             estimate = trainer.step(problem)[0]
-            self._adopt(problem, trainer, _rounded(trainer.centres, centres.dtype), estimate)
+            # The centres keep the model's own float type, which a later batch need not have.
+            self._adopt(problem, trainer, trainer.centres.astype(centres.dtype, copy=False), estimate)
             return self
         problem = self._check_rows(
             check_matrix(X, n_jobs=self.n_jobs, keep_narrow=True), sample_weight
@@ -180,6 +184,14 @@ class MiniBatchKMeans(CentreModel):
         self._adopt(problem, trainer, trainer.centres, estimate)
         record_features(self, X, problem.X)
         return self
+
+    def _own_centres(self) -> FloatArray:
+        """Centres to write to: the model's own array if nothing else refers to it, or a copy."""
+        alone = {"centres": np.empty(0)}
+        is_shared = getrefcount(vars(self)["cluster_centers_"]) > getrefcount(alone["centres"])
+        centres = self._centres()
+        is_own = centres.flags.owndata and centres.flags.writeable and not is_shared
+        return centres if is_own else centres.copy()
 
     def _check_rows(self, X: Any, sample_weight: Any) -> LocalProblem:
         for name in ("max_iter", "batch_size"):
@@ -202,9 +214,14 @@ class MiniBatchKMeans(CentreModel):
 
     def _start(self, sample: LocalProblem, seed: int) -> FloatArray:
         init, n_init, *_ = make_plan(self.init, self.n_init, refine=False, n_random=3)
-        state = check_random_state(seed) if callable(init) else None
         if isinstance(init, str) or callable(init):
             check_enough_rows(sample.n_rows, self.n_clusters)
+        if compacted := columns.compact(sample, init):
+            return compacted.widen(self._best_start(compacted.problem, init, n_init, seed))
+        return self._best_start(sample, init, n_init, seed)
+
+    def _best_start(self, sample: LocalProblem, init: Any, n_init: int, seed: int) -> FloatArray:
+        state = check_random_state(seed) if callable(init) else None
         draws = [seed + number * seeds.RESTART for number in range(n_init)]
         if starts.is_seeding(init):
             tried = [run(_seed(sample, seed)) for seed in draws]
@@ -236,7 +253,8 @@ class MiniBatchKMeans(CentreModel):
 def _seed(sample: LocalProblem, seed: int) -> Steps[FloatArray]:
     """k-means++ and, where it is cheap, refinement: small steps cannot mend a bad start."""
     start = yield from sample.seed(seed)
-    if len(start) == 1 or pass_work(sample.X, len(start)) > SMALL_WORK:
+    # Each iteration also rewrites the centres, which for wide sparse rows is most of its work.
+    if len(start) == 1 or max(pass_work(sample.X, len(start)), 100 * start.size) > SMALL_WORK:
         return start
     return (yield from breathing.bounded(sample, sample, start, 1, seed))
 
@@ -251,13 +269,6 @@ def _fill_empty(problem: LocalProblem, centres: FloatArray) -> tuple[FloatArray,
             return centres, inertia, labels
         centres[empty[: len(far)]] = problem.as_centres(problem.take(far))
     return centres, *problem.evaluate(centres)[::-1]
-
-
-def _rounded(centres: FloatArray, dtype: Any) -> FloatArray:
-    """The centres in the model's own float type, which a later batch need not have."""
-    if np.abs(centres).max() > np.finfo(dtype).max:
-        raise ValueError(f"X has values that are too large for a model of {dtype}.")
-    return centres.astype(dtype, copy=False)
 
 
 def _make_draw(problem: LocalProblem, seed: int) -> Callable[[int], Indices]:

@@ -107,6 +107,7 @@ def search(
         means = isa.kernels.DenseMeans(source.rows, team, k, order.batch_size, *sketching)
     interval = _SPLIT_INTERVAL if splits else len(rates) + 1
     centres, kept = source.make_centres(k, start), budget / 2 * bool(settings.keep_bounds)
+    del start
     with progress(settings.verbose, "online search", len(rates), "step") as report:
         job: Any = (kind or isa.kernels.OnlineSearch)(
             means,

@@ -133,12 +133,14 @@ class Problem(ABC):
             self._passes(start, len(start), min(enough, settings.max_iter) <= 8) as passes,
             progress(settings.verbose, "k-means", settings.max_iter, "it") as report,
         ):
+            del start  # Wide centres can take more memory than the rows.
             lloyd = isa.kernels.Lloyd(
                 passes, stats, settings.max_iter, settings.tol, report, enough
             )
             if settings.keeps_empty:
                 lloyd.keep_empty()
             yield lloyd
+            passes.free_sums()
             centres = passes.centres.to_array()
             labels, n_distances = self._outcome(passes, centres)
         inertia = self.objective(lloyd.inertia)

@@ -67,8 +67,9 @@ def _search(problem: Problem, start: Start, effort: float, seed: int) -> Steps[S
         problem.n_features > _WIDE_SPARSE
     )
     if is_online and (is_many or is_wide):
-        centres = starts.pick(problem, "random", seed, None)  # k-means++ would not repay its cost.
-        if solution := (yield from _online(problem, centres, effort, search_seed, splits=True)):
+        # k-means++ would not repay its cost. The start has no name here, so that it can be freed.
+        steps = _online(problem, starts.pick(problem, "random", seed, None), effort, search_seed)
+        if solution := (yield from steps):
             return solution
         is_online = False
     sample, centres = yield from _sample_and_start(problem, start, seed)
@@ -124,7 +125,7 @@ def thorough(problem: Problem, first: Solution, seed: int) -> Steps[Solution]:
     seed += seeds.SECOND_SEARCH
     best = first
     if _suits_online(problem):
-        found = yield from _online(problem, first.centres, _THOROUGH_EFFORT, seed, splits=True)
+        found = yield from _online(problem, first.centres, _THOROUGH_EFFORT, seed)
         best = better(best, found or best)
     if not _suits_online(problem) or breathing.is_cheap(problem):
         centres = yield from breathing.thorough(problem, best.centres, seed)
@@ -145,7 +146,7 @@ def _suits_online(problem: Problem) -> bool:
 
 
 def _online(
-    problem: Problem, start: FloatArray, effort: float, seed: int, *, splits: bool
+    problem: Problem, start: FloatArray, effort: float, seed: int, *, splits: bool = True
 ) -> Steps[Solution | None]:
     """The online search and its closing run, or None if float32 is too coarse for it."""
     sketching = online.choose_sketching(problem, start, seed)
@@ -156,17 +157,13 @@ def _online(
     work = problem.n_rows * (k + 64) * (d + 16)
     n_epochs = min(max(1.1 * (problem.n_rows / k) ** 0.31, 2.5), 5.5) * max(2e9 / work, 1) ** 0.2
     n_epochs = effort * min(n_epochs, 16)
-    job = yield from online.search(
-        problem,
-        start,
-        sketching,
-        n_epochs,
-        max(effort, effort**0.6) * k * _MOST_VISITS,
-        splits,
-        seed,
-    )
+    n_visits = max(effort, effort**0.6) * k * _MOST_VISITS
     n_closing = max(round(effort * min(2 * (4e9 / work) ** 0.4, 10)), 1)
-    return (yield from problem.converge(job.result(), n_closing))
+    # Wide centres can take more memory than the rows, so each copy goes as soon as it is used.
+    steps = online.search(problem, start, sketching, n_epochs, n_visits, splits, seed)
+    del start
+    closing = problem.converge((yield from steps).result(), n_closing)
+    return (yield from closing)
 
 
 def _boundary_share(sample: LocalProblem, centres: FloatArray) -> float:

@@ -15,7 +15,7 @@ from protoclust._engine.parameters import check_choice, check_integer, check_num
 from protoclust._engine.threads import make_team
 from protoclust.kmeans import columns, refinement, seeds, starts
 from protoclust.kmeans.local import LocalProblem, pass_work
-from protoclust.kmeans.problem import Indices, Problem, Solution
+from protoclust.kmeans.problem import Problem, Solution
 
 # Below this many multiply-adds a pass, threads do better with a fit each than sharing one.
 SMALL_WORK = 20_000_000
@@ -56,7 +56,7 @@ def solve(problem: Problem, plan: Plan, seed: int) -> Solution:
     if plan.n_init == 1 or settings.verbose or not isinstance(problem, LocalProblem):
         return run(solve_in_turn(problem, plan, seed))
     work = pass_work(problem.X, settings.n_clusters)
-    if work > SMALL_WORK or _stored(problem, plan) is not None:
+    if work > SMALL_WORK or columns.may_compact(problem, plan.init):
         return run(solve_in_turn(problem, plan, seed))
     team = make_team(settings.n_jobs, 10 * work * plan.n_init)
     restarts = iter(_restarts(run(_fill_gaps(problem.on_team(team.alone()))), plan, seed))
@@ -72,29 +72,15 @@ def solve(problem: Problem, plan: Plan, seed: int) -> Solution:
 
 def solve_in_turn(problem: Problem, plan: Plan, seed: int) -> Steps[Solution]:
     """The same solution as `solve`, one restart after the other."""
-    if (stored := _stored(problem, plan)) is not None:
-        assert isinstance(problem, LocalProblem)
-        X, settings = columns.narrow(problem.X, stored), problem.settings
-        # The tolerance is relative to the mean variance over all the features.
-        settings = settings._replace(tol=settings.tol * len(stored) / problem.n_features)
-        compact = LocalProblem(X, problem.weights, settings, problem.shared_team)
-        found = yield from solve_in_turn(compact, plan, seed)
-        centres = columns.widen(found.centres, stored, problem.n_features)
+    if compacted := columns.compact(problem, plan.init):
+        found = yield from solve_in_turn(compacted.problem, plan, seed)
+        centres = compacted.widen(found.centres)
         return found._replace(centres=centres, inertia=found.inertia + problem.blank_weight)
     best, problem = None, (yield from _fill_gaps(problem))
     for restart in _restarts(problem, plan, seed):
         best = refinement.better(best, (yield from restart))
     assert best is not None
     return best
-
-
-def _stored(problem: Problem, plan: Plan) -> Indices | None:
-    if problem.settings.one_hot or problem.has_gaps():
-        return None
-    stored = columns.find_stored(problem.X, problem.settings.n_clusters, plan.init)
-    if stored is not None:
-        starts.check_usable(problem)  # so that an error names the caller's own column
-    return stored
 
 
 def _fill_gaps(problem: Problem) -> Steps[Problem]:

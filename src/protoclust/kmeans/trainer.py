@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from protoclust._engine import isa
+from protoclust._engine.search import make_search
 from protoclust._engine.validation import FloatArray
 from protoclust.kmeans import seeds, starts
 from protoclust.kmeans.local import LocalProblem, subset
@@ -12,6 +13,8 @@ from protoclust.kmeans.problem import Indices
 
 
 class Trainer:
+    """It may write to `centres`."""
+
     def __init__(self, centres: FloatArray, reassignment_ratio: float, seed: int) -> None:
         self.reassignment_ratio, self.seed = reassignment_ratio, seed
         self.masses = np.zeros(len(centres))  # the weight that each centre stands for
@@ -25,8 +28,8 @@ class Trainer:
         return self._current[1].centres.to_array() if self._current else self._start
 
     def step(self, batch: LocalProblem) -> tuple[float, float]:
-        """Learn from a batch. Return its inertia beforehand, and the centres' squared shift."""
-        self._prepare(batch, batch.stats)
+        """Learn from a last batch. Return its inertia beforehand, and the centres' squared shift."""
+        self._prepare(batch, batch.stats, is_last=True)
         return self._learn()
 
     def step_on(self, problem: LocalProblem, rows: Indices) -> tuple[float, float]:
@@ -43,13 +46,20 @@ class Trainer:
             batch.rows.use_metric(problem.rows.metric, batch.team)
         else:
             batch = subset(problem, rows)
-            self._prepare(batch, batch.stats | {"values": problem.stats["values"]})
+            self._prepare(batch, batch.stats | {"values": problem.stats["values"]}, is_last=False)
         inertia, shift = self._learn()
         return inertia, shift * ((self.n_steps + 2) / (3 * self.n_steps)) ** 2
 
-    def _prepare(self, batch: LocalProblem, stats: isa.kernels.Statistics) -> None:
-        search = batch.search(self.centres, len(self.masses), 0, True)
-        self._current = batch, isa.kernels.MiniBatchStep(search, stats)
+    def _prepare(self, batch: LocalProblem, stats: isa.kernels.Statistics, is_last: bool) -> None:
+        centres = self._current[1].centres if self._current else None
+        if not isinstance(centres, isa.kernels.BorrowedCentres):
+            centres = batch.view_centres(self.centres)
+        self._current = None  # so that two batches' panels are never held at once
+        search = make_search(batch.rows, centres, batch.team, 0, True)
+        if isinstance(centres, isa.kernels.BorrowedCentres):
+            self._current = batch, isa.kernels.InPlaceStep(search, stats, keeps_scales=not is_last)
+        else:
+            self._current = batch, isa.kernels.MiniBatchStep(search, stats)
 
     def _learn(self) -> tuple[float, float]:
         assert self._current
@@ -59,15 +69,14 @@ class Trainer:
         self.n_unchecked += batch.n_rows
         if self.n_unchecked >= 10 * len(self.masses):
             self.n_unchecked = 0
-            self._restart_starved(batch, kernel.centres)
+            self._restart_starved(batch, kernel)
         return batch.objective(kernel.inertia), shift
 
-    def _restart_starved(self, batch: LocalProblem, centres: isa.kernels.Centres) -> None:
+    def _restart_starved(self, batch: LocalProblem, kernel: isa.kernels.MiniBatchStep) -> None:
         masses = self.masses
         n_starved = np.count_nonzero(masses < min(self.reassignment_ratio, 1) * masses.max())
         if count := min(int(n_starved), int(batch.stats["n_weighted"]) // 2):
-            order, values = np.argsort(masses, kind="stable"), centres.to_array()
+            order = np.argsort(masses, kind="stable")
             rows = starts.draw_rows(batch, count, self.seed + self.n_steps * seeds.RESTART)
-            values[order[:count]] = batch.take(rows)
-            centres.load(batch.as_centres(values))
+            kernel.restart(order[:count], rows)
             masses[order[:count]] = masses[order[count]]  # enough not to starve again at once

@@ -47,6 +47,10 @@ class ShortlistSearch(Search):
     def __init__(self, rows: Rows, centres: Centres, team: Team, n_nearest: int = 0) -> None: ...
 
 @final
+class GatheredSearch(ShortlistSearch):
+    def __init__(self, rows: Rows, centres: Centres, team: Team) -> None: ...
+
+@final
 class PrunedSearch(ShortlistSearch):
     def __init__(
         self,
@@ -70,6 +74,7 @@ def box_gaps(search: KdTree) -> tuple[list[int], Float64Array]: ...
 class Passes:
     centres: Centres
     def __init__(self, rows: Rows, centres: Centres, team: Team) -> None: ...
+    def free_sums(self) -> None: ...
 
 class LocalPasses(Passes):
     search: Search
@@ -133,12 +138,16 @@ class Breathing(LocalSearch):
 
 class RunningMeans: ...
 
-@final
 class MiniBatchStep(RunningMeans):
     centres: Centres
     inertia: float
     def __init__(self, search: Search, stats: Statistics) -> None: ...
     def step(self, masses: Float64Array) -> float: ...
+    def restart(self, clusters: NDArray[np.intp], rows: NDArray[np.intp]) -> None: ...
+
+@final
+class InPlaceStep(MiniBatchStep):
+    def __init__(self, search: Search, stats: Statistics, keeps_scales: bool) -> None: ...
 
 class OnlineMeans(RunningMeans): ...
 

@@ -55,6 +55,7 @@ class CountingSort:
 class Rows:
     n_rows: int
     n_features: int
+    n_values: int
     single: bool
     narrow: bool
     sparse: bool
@@ -105,6 +106,12 @@ class StatisticsPass:
     def compute(self) -> Statistics: ...
 
 @final
+@final
+class StoredColumns:
+    column_array: NDArray[np.intp]
+    index_array: NDArray[np.int32]
+    def __init__(self, rows: Rows, team: Team) -> None: ...
+
 class Centres:
     count: int
     n_features: int
@@ -118,3 +125,7 @@ class Centres:
     def load(self, array: FloatArray) -> Self: ...
     def penalize(self, penalties: Float64Array) -> Self: ...
     def to_array(self, step: int = 1) -> FloatArray: ...
+
+@final
+class BorrowedCentres(Centres):
+    def __init__(self, rows: Rows, array: FloatArray, team: Team) -> None: ...

@@ -3,11 +3,13 @@
 from itertools import product
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from protoclust._engine import isa
 
 KINDS = ["normal", "clustered", "lattice", "duplicates", "near ties", "mixed scales", "outlier"]
+NARROW_TYPES = [np.int8, np.uint8, np.int16, np.uint16, np.float16, ml_dtypes.bfloat16]
 
 
 class Case(NamedTuple):
@@ -37,6 +39,13 @@ def make_case(seed, n, d, k, kind, dtype, weighting):
         "fractional": rng.lognormal(sigma=3, size=n),
     }[weighting]
     return Case(X.astype(dtype), start.astype(dtype), weights)
+
+
+def as_narrow(X, dtype):
+    """X scaled to fill a narrow type. Rows far from the origin become a few distinct values."""
+    top = np.iinfo(dtype).max if np.dtype(dtype).kind in "iu" else 60_000
+    X = X.astype(float) / (np.abs(X).max() or 1) * top
+    return (np.abs(X) if np.dtype(dtype).kind == "u" else X).astype(dtype)
 
 
 def searches(X, metric="euclidean"):

@@ -3,7 +3,6 @@
 import tracemalloc
 
 import dask.array as da
-import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -12,10 +11,10 @@ from protoclust import GaussianMixture, KMeans, MiniBatchKMeans
 from protoclust._engine import isa as isa_module
 from protoclust._engine.rows import METRICS
 from protoclust.distances import nearest
+from tests.kmeans.problems import NARROW_TYPES
 from tests.kmeans.test_exactness import assert_same
 
-TYPES = [np.int8, np.uint8, np.int16, np.uint16, np.float16, ml_dtypes.bfloat16]
-each_type = pytest.mark.parametrize("dtype", TYPES)
+each_type = pytest.mark.parametrize("dtype", NARROW_TYPES)
 
 
 def rows_of(dtype, n, d):

@@ -63,8 +63,8 @@ def make_search(
 
 
 def suits_borrowing(rows: isa.kernels.Rows, k: int) -> bool:
-    """Whether the rows are so wide and sparse that a copy of the centres would outweigh them."""
-    return rows.sparse and rows.n_features >= _WIDE and rows.n_values < k * rows.n_features
+    """Whether the rows are so wide and sparse that a copy of the centres would be a burden."""
+    return rows.sparse and rows.n_features >= _WIDE and rows.n_values < 2 * k * rows.n_features
 
 
 def _suits_tree(rows: isa.kernels.Rows, k: int, n_threads: int, budget: float | None) -> bool:

@@ -50,4 +50,6 @@ def compact(problem: Problem, init: Any) -> Compacted | None:
     X = sparse.csr_array((X.data, stored.index_array, X.indptr), (X.shape[0], len(columns)))
     # The tolerance is relative to the mean variance over all the features.
     settings = problem.settings._replace(tol=problem.settings.tol * len(columns) / width)
-    return Compacted(LocalProblem(X, problem.weights, settings, problem.shared_team), columns, width)
+    return Compacted(
+        LocalProblem(X, problem.weights, settings, problem.shared_team), columns, width
+    )

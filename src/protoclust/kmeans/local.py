@@ -221,7 +221,9 @@ class LocalProblem(Problem):
         self, start: FloatArray, count: int, is_short: bool
     ) -> AbstractContextManager[isa.kernels.Passes]:
         budget = bounds_budget(self.settings.keep_bounds, self.n_bytes, is_mapped(self.X))
-        search = make_search(self.rows, self.make_centres(count, start), self.team, budget, is_short)
+        search = make_search(
+            self.rows, self.make_centres(count, start), self.team, budget, is_short
+        )
         return nullcontext(isa.kernels.LocalPasses(search))
 
     def _outcome(self, passes: isa.kernels.LocalPasses, centres: FloatArray) -> tuple[Labels, int]:

@@ -165,14 +165,16 @@ class MiniBatchKMeans(CentreModel):
         if hasattr(self, "cluster_centers_"):
             problem = self._check_rows(check_features(self, X, keep_narrow=True), sample_weight)
             centres = self._own_centres()
-            if problem.stats["values"]["largest"] > np.finfo(centres.dtype).max:
+            if problem.stats["values"]["largest"] > float(np.finfo(centres.dtype).max):
                 raise ValueError(f"X has values that are too large for a model of {centres.dtype}.")
             trainer = Trainer(centres, self.reassignment_ratio, self._seed)
             trainer.masses[:], trainer.n_steps = self._masses, self.n_steps_
             trainer.n_unchecked = self._n_unchecked
             estimate = trainer.step(problem)[0]
             # The centres keep the model's own float type, which a later batch need not have.
-            self._adopt(problem, trainer, trainer.centres.astype(centres.dtype, copy=False), estimate)
+            self._adopt(
+                problem, trainer, trainer.centres.astype(centres.dtype, copy=False), estimate
+            )
             return self
         problem = self._check_rows(
             check_matrix(X, n_jobs=self.n_jobs, keep_narrow=True), sample_weight

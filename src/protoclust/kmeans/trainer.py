@@ -28,7 +28,7 @@ class Trainer:
         return self._current[1].centres.to_array() if self._current else self._start
 
     def step(self, batch: LocalProblem) -> tuple[float, float]:
-        """Learn from a last batch. Return its inertia beforehand, and the centres' squared shift."""
+        """Learn from a last batch. Return its inertia beforehand, and the squared shift."""
         self._prepare(batch, batch.stats, is_last=True)
         return self._learn()
 

@@ -1,5 +1,9 @@
 """BalancedKMeans against linear programming, and on every kind of input."""
 
+import os
+import signal
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -248,3 +252,22 @@ def test_a_sample_comes_first_if_the_sizes_are_far_off(monkeypatch):
     assert n_rows == [120, 600, 3000]
     assert sizes_of(model).tolist() == [1000] * 3
     assert_offsets_explain_labels(model, costs_of(model, X))
+
+
+@pytest.mark.parametrize(("k", "offset"), [(12, 0), (60, 0), (60, 300)])
+def test_rows_that_must_cross_between_far_groups_end_optimal(isa, k, offset):
+    """So many options are opened that the solver starts again from a new pass."""
+    X = make_blobs(1200 + 37 * np.arange(-2, 3) ** 3, 40, random_state=0)[0]
+    X[: len(X) // 2] += offset
+    model = BalancedKMeans(k, init=X[:k], max_iter=1).fit(X)
+    assert np.ptp(sizes_of(model)) == 0
+    assert_offsets_explain_labels(model, costs_of(model, X))
+
+
+def test_ctrl_c_stops_the_shortest_paths():
+    X = np.random.default_rng(0).standard_normal((300_000, 8), np.float32)
+    model = BalancedKMeans(2000, init=X[:2000] / 10 + 3)  # Nearly every row has to move.
+    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X)
+    assert not hasattr(model, "labels_")

@@ -257,19 +257,15 @@ cdef class CandidateFilter(Arena):
     ) noexcept nogil:
         """Keep the candidates that the float32 filter cannot rule out, and return how many."""
         cdef Batch* batch = &self.space.batch
-        cdef Py_ssize_t index, slot, n_kept = 0, stride = self.filter.stride
+        cdef Py_ssize_t index, n_kept = 0
         cdef float norm = self.filter.dense_scorer.stage_one(
             self.filter.frame, batch.first + batch.offsets[member], batch.points,
             batch.first + batch.offsets[upcoming],
         )
-        cdef float least = INFINITY, base = norm * self.filter.margin.keep - TINY
+        cdef float least = INFINITY
         self.n_rescored += count
         for index in range(count):
-            slot = self.slots[index]
-            self.floors[index] = base + (
-                self.filter.biases[slot]
-                + dot_product(batch.points, self.filter.points + slot * stride, stride)
-            )
+            self.floors[index] = self.filter.floor_of(batch.points, norm, self.slots[index])
             least = min(least, self.floors[index])
         cdef Floats ceilings = ceiling_of(self.filter.margin, splat(least), splat(norm))
         cdef float ceiling = first_lane(ceilings)

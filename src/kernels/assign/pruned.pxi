@@ -19,6 +19,7 @@ cdef enum:
     MOST_STORED_BLOCKS = 16  # A panel's scores are stored for this many times TAGGED_CENTRES.
     BLOCK_SCORES = (TAGGED_CENTRES + TAGGED_CENTRES // TILE_ROWS) * PANEL
 
+cdef float LOOSEST_FLOOR = 0.02  # `find_floors` measures exactly if the error may exceed this share.
 cdef float TAG_MARGIN = 1 + 2.0 ** (TAG_BITS - 22)  # Tagging raises no score by this factor.
 
 
@@ -217,18 +218,28 @@ cdef class PrunedSearch(ShortlistSearch):
                 self.measure(space, lane, deferred[index].centre)
         scratch.n_deferred[lane] = 0
 
+    cdef void find_floors(self, Py_ssize_t row, double* floors) noexcept nogil:
+        cdef float* point = self.scratches.points
+        cdef Py_ssize_t centre
+        cdef double to_cost = 1 / self.filter.cost_of(self.filter.frame.scale)
+        cdef float norm, least = INFINITY
+        if self.filtering:
+            norm = self.filter.dense_scorer.stage_one(self.filter.frame, row, point, row)
+            for centre in range(self.centres.count):
+                floors[centre] = self.filter.floor_of(point, norm, centre)
+                least, floors[centre] = min(least, floors[centre]), floors[centre] * to_cost
+            if norm < HUGE and self.filter.margin.spread * norm < LOOSEST_FLOOR * least:
+                return
+        ShortlistSearch.find_floors(self, row, floors)
+
     cdef inline void measure(
         self, Workspace* space, Py_ssize_t lane, Py_ssize_t centre
     ) noexcept nogil:
         """Offer a centre to a lane's shortlist, with the float32 filter's bounds."""
         cdef PrunedScratch* scratch = self.scratches + space.worker
-        cdef Py_ssize_t stride = self.filter.stride
         cdef float ceiling, norm = scratch.panel.norms[lane]
-        cdef float floor = norm * self.filter.margin.keep - TINY + (
-            self.filter.biases[centre] + dot_product(
-                scratch.points + lane * self.sketcher.size, self.filter.points + centre * stride,
-                stride,
-            )
+        cdef float floor = self.filter.floor_of(
+            scratch.points + lane * self.sketcher.size, norm, centre
         )
         space.n_distances += 1
         if norm < HUGE and not floor > limit_of(scratch.shortlists + lane):

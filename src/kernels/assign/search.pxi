@@ -40,6 +40,12 @@ cdef inline int32_t label_of(Workspace* space, Ranked best) noexcept nogil:
     return best.index
 
 
+cdef inline double exact_cost_of(Filter filter, Py_ssize_t row, Py_ssize_t centre) noexcept nogil:
+    """A row's cost by the definition, plus the centre's penalty if it has one."""
+    cdef double cost = filter.rows.cost(row, filter.centres.point(centre))
+    return cost + filter.centres.penalties[centre] if filter.centres.penalties else cost
+
+
 cdef inline double try_centre(
     Workspace* space, Filter filter, Py_ssize_t row, Py_ssize_t centre, Ranked* best
 ) noexcept nogil:
@@ -49,9 +55,7 @@ cdef inline double try_centre(
     if space.n_exact % 1024 == 0 and filter.team.should_stop(space.worker):
         space.n_exact -= 1  # so that every later call returns here too
         return INFINITY
-    cost = filter.rows.cost(row, filter.centres.point(centre))
-    if filter.centres.penalties:
-        cost += filter.centres.penalties[centre]
+    cost = exact_cost_of(filter, row, centre)
     if cost < best.key or (cost == best.key and centre < best.index):
         best[0] = Ranked(cost, centre)
     return cost

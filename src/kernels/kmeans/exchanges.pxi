@@ -10,7 +10,7 @@ cdef enum:
 
 cdef struct Option:  # A centre that a row could go to
     double cost
-    double floor  # the cost plus the rise of the centre's penalty, when it was listed
+    double floor  # at most the cost plus the rise of the centre's penalty, when it was listed
     int32_t centre
     void* bundle  # the copies of the row that are in that cluster, or NULL
 
@@ -59,11 +59,13 @@ cdef class ExchangeGraph(Arena):
     cdef double* rises  # of the penalties, since the pass
     cdef Queued* waiting
     cdef int64_t* next_rows  # by row: the next one of its bundle, or -1
+    cdef double* floors  # by centre, for one row
     cdef Queued* ranking  # room for every centre
     cdef Arena pool
     cdef char* room
     cdef Py_ssize_t n_free  # bytes of `room`
     cdef Link* spare_links
+    cdef int64_t n_opened  # options, since the pass
 
     def __init__(self, ShortlistSearch search not None):
         cdef Py_ssize_t n_rows = search.rows.n_rows, k = search.centres.count
@@ -74,12 +76,13 @@ cdef class ExchangeGraph(Arena):
         self.sizes = <int64_t*> self.allocate(k, sizeof(int64_t))
         self.rises = <double*> self.allocate(k + 1, sizeof(double))
         self.waiting = <Queued*> self.allocate(n_rows, sizeof(Queued))
+        self.floors = <double*> self.allocate(k, sizeof(double))
         self.ranking = <Queued*> self.allocate(k, sizeof(Queued))
 
     cdef int reset(self) except -1 nogil:
         with gil:
             self.pool = Arena()
-        self.n_free = 0
+        self.n_free = self.n_opened = 0
         self.spare_links = NULL
         memset(self.rises, 0, (self.n_clusters + 1) * sizeof(double))
         self.by_cluster.sort(self.search.labels)
@@ -160,6 +163,7 @@ cdef class ExchangeGraph(Arena):
             bundle, place,
         )
         bundle.n_opened += 1
+        self.n_opened += 1
         return self.queue_bundle(bundle)
 
     cdef int queue_bundle(self, Bundle* bundle) except -1 nogil:
@@ -193,24 +197,26 @@ cdef class ExchangeGraph(Arena):
         return bundle
 
     cdef int list_more(self, Options* options, Py_ssize_t row) except -1 nogil:
-        """Measure a row against every centre, and make its list three times as long."""
+        """Bound a row's cost from every centre, and make its list three times as long."""
         cdef Py_ssize_t place, centre, count = min(3 * options.count, self.n_clusters)
         cdef Option* items = <Option*> self.take(count * sizeof(Option))
-        cdef Queue queue = Queue(self.ranking, self.n_clusters, NULL)
+        cdef Queue best = Queue(self.ranking, count - options.count, NULL)  # the worst on top
         cdef Queued entry
-        cdef double cost
         self.search.team.raise_if_stopped()
-        for centre in range(self.n_clusters):
-            cost = self.search.rows.cost(row, self.search.centres.point(centre))
-            cost += self.search.centres.penalties[centre]
-            queue.entries[centre] = Queued(cost + self.rises[centre], cost, centre)
+        self.search.find_floors(row, self.floors)
         for place in range(options.count):
-            items[place] = options.items[place]
-            queue.entries[items[place].centre].key = INFINITY
-        order_queue(&queue)
-        for place in range(options.count, count):
-            entry = pop_first(&queue)
-            items[place] = Option(entry.second_key, entry.key, entry.index, NULL)
+            items[place], self.floors[options.items[place].centre] = options.items[place], INFINITY
+        for place in range(best.count):
+            best.entries[place] = Queued(-INFINITY, 0, 0)
+        for centre in range(self.n_clusters):
+            entry = Queued(-(self.floors[centre] + self.rises[centre]), -centre, centre)
+            if entry.key > best.entries.key:
+                sift_down(&best, 0, entry)
+        for place in range(count - 1, options.count - 1, -1):
+            entry = pop_first(&best)
+            items[place] = Option(
+                exact_cost_of(self.search.filter, row, entry.index), -entry.key, entry.index, NULL
+            )
         options[0] = Options(items, count)
         return 0
 

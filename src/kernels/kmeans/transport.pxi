@@ -8,10 +8,15 @@
 # its quota by less than the largest amount of a row: by nothing, if all amounts are 1.
 #
 # When most penalties rise together, the floors under unopened options become loose, and a proof
-# of the optimum opens much of the graph. Lloyd's iterations need no proof. They assume that a
-# cluster's unopened options have risen as far as the least of its known neighbours. Their sizes
-# are exact all the same, and their penalties leave little for the one exact pass at the end.
+# of the optimum opens much of the graph. So once that has cost about as much as a pass, a new pass
+# starts from the penalties so far.
+#
+# Lloyd's iterations need no proof. They assume that a cluster's unopened options have risen as far
+# as the least of its known neighbours. Their sizes are exact all the same, and their penalties
+# leave little for the one exact solution at the end.
 
+cdef double DISTANCES_PER_OPTION = 200  # A pass measures so many while one option is opened.
+cdef double LEAST_BUDGET = 20_000  # options
 cdef double TIE = 2.0**-50  # A reduced cost under this share of its terms is rounding error.
 
 
@@ -107,9 +112,17 @@ cdef class Transport(Job):
         return self.solve(True)
 
     cdef int solve(self, bint is_exact) except -1 nogil:
-        cdef Py_ssize_t cluster, n_before = -1
+        cdef Py_ssize_t n_rows = self.graph.search.rows.n_rows
+        cdef double budget = n_rows / DISTANCES_PER_OPTION * self.hub + LEAST_BUDGET
         # With unequal amounts only exact searches are sure to end, so they take over at last.
-        self.first_exact = self.n_searches + (0 if is_exact else self.graph.search.rows.n_rows)
+        self.first_exact = self.n_searches + (0 if is_exact else n_rows)
+        while not self.solve_within(budget):
+            budget *= 2
+        return 0
+
+    cdef int solve_within(self, double budget) except -1 nogil:
+        """Start from a new pass, and return whether the limits were met within `budget` options."""
+        cdef Py_ssize_t cluster, n_before = -1
         memset(self.graph.search.centres.moved, True, self.hub)  # The filter holds old penalties.
         self.graph.search.run()
         self.graph.reset()
@@ -118,19 +131,19 @@ cdef class Transport(Job):
         while n_before != self.n_searches:
             n_before = self.n_searches
             for cluster in range(self.hub):
-                if self.nodes[cluster].excess >= self.largest:
+                if self.nodes[cluster].excess >= self.largest and self.graph.n_opened < budget:
                     self.begin_search()
                     self.reach(cluster, -1, 0, NULL, 0)
                     self.augment(self.find_sink())
         self.pulls = True
-        while self.has_sink():
+        while self.has_sink() and self.graph.n_opened < budget:
             self.begin_search()
             for cluster in range(self.hub + 1):
                 if self.nodes[cluster].excess > 0:
                     self.reach(cluster, -1, 0, NULL, 0)
             self.augment(self.find_sink())
         self.write_penalties()
-        return 0
+        return self.graph.n_opened < budget
 
     cdef void set_quotas(self) noexcept nogil:
         """Give the hub the penalty at which the quotas can add up to the total."""

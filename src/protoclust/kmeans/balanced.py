@@ -8,7 +8,6 @@ import numpy as np
 
 from protoclust._engine import isa
 from protoclust._engine.blocks import Block, is_dask
-from protoclust._engine.jobs import run
 from protoclust._engine.parameters import (
     RandomStateLike,
     check_choice,
@@ -124,12 +123,7 @@ class BalancedKMeans(CentreModel):
         problem = in_memory(make_problem(X, sample_weight, settings))
         weights = check_weights(sample_weight, problem.n_rows, self.n_jobs)
         limits = make_limits(*sizes, k, problem.n_rows, weights)
-        seed = draw_seed(self.random_state)
-        fits = (
-            run(balancing.solve(problem, limits, plan._replace(n_init=1), int(own_seed)))
-            for own_seed in (seed, *np.random.SeedSequence(seed).generate_state(plan.n_init - 1))
-        )
-        solution, offsets = min(fits, key=lambda fit: fit[0].inertia)
+        solution, offsets = balancing.solve(problem, limits, plan, draw_seed(self.random_state))
         n_empty = k - np.count_nonzero(np.bincount(solution.labels))
         warn_if_empty(solution._replace(n_empty=int(n_empty)), stacklevel=2)
         record_features(self, X, solution.centres)

@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from protoclust._engine import isa
-from protoclust._engine.jobs import Steps
+from protoclust._engine.jobs import Steps, run
 from protoclust._engine.pruning import make_nearest_search
 from protoclust._engine.validation import FloatArray
 from protoclust.kmeans import online, seeds, starts
@@ -80,15 +80,25 @@ def penalized_search(
     return make_nearest_search(problem.rows, loaded, problem.team, n_nearest)
 
 
-def solve(
-    problem: LocalProblem, limits: Limits, plan: Plan, seed: int
+def solve(problem: LocalProblem, limits: Limits, plan: Plan, seed: int) -> tuple[Solution, Offsets]:
+    """The best of the plan's restarts."""
+    state, single = np.random.RandomState(seed), plan._replace(n_init=1)
+    fits = (
+        run(_restart(problem, limits, single, seed + number * seeds.RESTART, state))
+        for number in range(plan.n_init)
+    )
+    return min(fits, key=lambda fit: fit[0].inertia)
+
+
+def _restart(
+    problem: LocalProblem, limits: Limits, plan: Plan, seed: int, state: np.random.RandomState
 ) -> Steps[tuple[Solution, Offsets]]:
     """One fit. A start that `init` does not name is followed by Lloyd's algorithm alone."""
     k, effort = problem.settings.n_clusters, plan.effort
     penalties, enough = np.zeros(k), 2**62
     if not isinstance(plan.init, str):
         starts.check_usable(problem)
-        centres = starts.pick(problem, plan.init, seed, np.random.RandomState(seed))
+        centres = starts.pick(problem, plan.init, seed, state)
     else:
         is_even = limits.most - limits.least <= 1  # Then plain k-means is only a rough guide.
         first = plan._replace(effort=effort * _ROUGH_EFFORT) if is_even else plan

@@ -122,8 +122,7 @@ cdef class PrunedSearch(ShortlistSearch):
             while first < self.n_blocks:
                 # Far fewer centres pass once the limits are nearly final, so scoring comes first.
                 stop = min(first + MOST_STORED_BLOCKS, self.n_blocks)
-                for block in range(first, stop):
-                    self.score_block(space, block, count)
+                self.score_blocks(space, first, stop, count)
                 for block in range(first, stop):
                     self.scan_block(space, block, count)
                 first = stop
@@ -153,24 +152,35 @@ cdef class PrunedSearch(ShortlistSearch):
                 scratch.points + lane * size, scratch.panel.norms[lane], sketches[lane]
             )
 
-    cdef void score_block(
-        self, Workspace* space, Py_ssize_t block, Py_ssize_t count
+    cdef void score_blocks(
+        self, Workspace* space, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t count
     ) noexcept nogil:
-        """Store the bounds for a block of centres, and measure the best few to lower the limits."""
+        """Store the bounds for some blocks of centres, and measure each row's best few."""
         cdef PrunedScratch scratch = self.scratches[space.worker]
-        cdef float* scores = scratch.scores + block % MOST_STORED_BLOCKS * BLOCK_SCORES
-        cdef Py_ssize_t lane, place, centre, first = block * TAGGED_CENTRES
-        cdef float lowest[SHORT_LIST][PANEL]
-        cdef float score
-        self.sketcher.rank(scratch.panel, first, &lowest[0][0], scores)
+        cdef float lowest[MOST_STORED_BLOCKS][SHORT_LIST][PANEL]
+        cdef Py_ssize_t taken[MOST_STORED_BLOCKS]  # from each block's list
+        cdef Py_ssize_t _, lane, block, centre
+        cdef float* stored
+        cdef Ranked best
+        for block in range(stop - first):
+            self.sketcher.rank(
+                scratch.panel, (first + block) * TAGGED_CENTRES, &lowest[block][0][0],
+                scratch.scores + block * BLOCK_SCORES,
+            )
         for lane in range(count):
-            for place in range(min(self.n_nearest + 2 + 4 // self.n_blocks, SHORT_LIST)):
-                score = lowest[place][lane]
-                if not score < min(limit_of(scratch.shortlists + lane), HUGE / 2):
+            memset(taken, 0, sizeof(taken))
+            for _ in range(min(2 * self.n_nearest + 4, SHORT_LIST * (stop - first))):
+                best = Ranked(INFINITY, 0)
+                for block in range(stop - first):
+                    if taken[block] < SHORT_LIST and lowest[block][taken[block]][lane] < best.key:
+                        best = Ranked(lowest[block][taken[block]][lane], block)
+                if not best.key < min(limit_of(scratch.shortlists + lane), HUGE / 2):
                     break
-                centre = self.sketcher.centre_of(score, first)
-                if scores[(centre - first) * PANEL + lane] == score:
-                    scores[(centre - first) * PANEL + lane] = INFINITY
+                taken[best.index] += 1
+                centre = self.sketcher.centre_of(best.key, (first + best.index) * TAGGED_CENTRES)
+                stored = scratch.scores + best.index * BLOCK_SCORES + centre % TAGGED_CENTRES * PANEL
+                if stored[lane] == best.key:
+                    stored[lane] = INFINITY
                     self.measure(space, lane, centre)
 
     cdef void scan_block(self, Workspace* space, Py_ssize_t block, Py_ssize_t count) noexcept nogil:

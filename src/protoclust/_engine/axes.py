@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,9 @@ class Sketching(NamedTuple):
 def standardize(points: FloatArray, others: FloatArray) -> tuple[Axes, Axes]:
     """Both sets in float32, shifted and scaled alike so that `points` lie about the origin."""
     origin = points.mean(axis=0, dtype=np.float64)
-    size = max(float(np.abs(points - origin).max()), float(np.abs(others - origin).max())) or 1
-    return (
-        ((points - origin) / size).astype(np.float32),
-        ((others - origin) / size).astype(np.float32),
-    )
+    points, others = points - origin, others - origin
+    size = max(max(float(part.max()), -float(part.min())) for part in (points, others)) or 1
+    return (points / size).astype(np.float32), (others / size).astype(np.float32)
 
 
 def principal_axes(points: Axes, count: int) -> Axes:
@@ -44,23 +43,28 @@ def mix(axes: Axes) -> Axes:
     return np.asarray(rotation @ axes, np.float32)
 
 
-def squared_distances(
-    rows: Axes, centres: Axes, axes: Axes | None = None, cosine: float = 1
-) -> Axes:
-    """All the squared distances, or estimates from the coordinates along `axes`.
+def squared_distances(rows: Axes, centres: Axes) -> Axes:
+    return np.asarray(_norms(rows)[:, None] - 2 * rows @ centres.T + _norms(centres))
+
+
+def estimate_distances(
+    rows: Axes, centres: Axes, axes: Axes, counts: Iterable[int], cosine: float = 1
+) -> Iterator[Axes]:
+    """For each count, the squared distances as estimated along so many of the leading `axes`.
 
     The estimates assume this `cosine` between the parts of two points that the axes leave out.
     With 1 they are lower bounds.
     """
-    norms = [np.square(points).sum(axis=1) for points in (rows, centres)]
-    products: Axes
-    if axes is None:
-        products = rows @ centres.T
-    else:
-        leading = [points @ axes.T for points in (rows, centres)]
+    norms, coordinates = (_norms(rows), _norms(centres)), (rows @ axes.T, centres @ axes.T)
+    for count in counts:
+        leading = [points[:, :count] for points in coordinates]
         rests = [
-            np.sqrt(np.maximum(norm - np.square(part).sum(axis=1), 0))
+            np.sqrt(np.maximum(norm - _norms(part), 0))
             for norm, part in zip(norms, leading, strict=True)
         ]
         products = leading[0] @ leading[1].T + np.outer(cosine * rests[0], rests[1])
-    return np.asarray(norms[0][:, None] - 2 * products + norms[1])
+        yield norms[0][:, None] - 2 * products + norms[1]
+
+
+def _norms(points: Axes) -> Axes:
+    return np.asarray(np.einsum("ij,ij->i", points, points))

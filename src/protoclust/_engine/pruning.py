@@ -75,7 +75,7 @@ def _choose_sketching(
         if most:
             leading = axes.principal_axes(some[:: -(-len(some) // _AXIS_CENTRES)], most)
             counts = sorted({max(most * sixths // 96 * 16, 16) for sixths in (1, 2, 3, 4, 6)})
-            times = [time(axes.squared_distances(pilot, some, leading[:m]), m) for m in counts]
+            times = list(map(time, axes.estimate_distances(pilot, some, leading, counts), counts))
             if min(times) < best[0]:
                 basis = axes.mix(leading[: counts[times.index(min(times))]])
                 best = min(times), axes.Sketching(basis, has_bytes)

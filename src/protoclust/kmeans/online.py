@@ -68,8 +68,9 @@ def _choose_axes(centres: axes.Axes, rows: axes.Axes, most: int) -> axes.Axes | 
     leading = axes.principal_axes(np.concatenate([centres, rows]), most)
     costs = axes.squared_distances(rows, centres)
     least, tenth = np.partition(costs, [0, 10], axis=1)[:, [0, 10]].mean(axis=0)
-    for count in range(32, most + 1, 32):
-        estimates = axes.squared_distances(rows, centres, leading[:count], cosine=0.7)
+    counts = range(32, most + 1, 32)
+    estimated = axes.estimate_distances(rows, centres, leading, counts, cosine=0.7)
+    for count, estimates in zip(counts, estimated, strict=True):
         listed = np.take_along_axis(costs, estimates.argpartition(3, axis=1)[:, :3], axis=1)
         if listed.min(axis=1).mean() - least < _EXCESS * (tenth - least):
             return axes.mix(leading[:count])

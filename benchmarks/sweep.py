@@ -32,8 +32,10 @@ from protoclust.kmeans import local
 KINDS = ("clustered", "structureless", "duplicated", "sorted", "far", "low-rank")
 FORMS = ("C", "C", "C", "Fortran", "DataFrame", "sparse", "wide-sparse", "weighted")
 TYPES = ("f4", "f4", "f8", "f8", "f2", "i1")
-ITERATIONS = 15
-MOST_BYTES = 2e9
+ITERATIONS, FIT_WORK = 15, 3e11  # A fit that would take more multiply-adds gets fewer iterations.
+MOST_BYTES = 4e9
+# The ranges of n, d and k. One shape in six comes from the second.
+USUAL, EXTREME = [(100, 1e7), (1, 2049), (2, 16_385)], [(100, 1e7), (1, 500_001), (2, 65_537)]
 
 
 class Shape(NamedTuple):
@@ -44,15 +46,26 @@ class Shape(NamedTuple):
     kind: str
     form: str
 
+    @property
+    def work(self) -> float:
+        return self.n * (self.k + 30) * (self.d + 30)
+
+
+CORNERS = [
+    Shape(100, 500_000, 10, "f4", "structureless", "C"),
+    Shape(600, 100_000, 10, "f4", "structureless", "C"),
+    Shape(60_000, 4, 30_000, "f4", "structureless", "C"),
+    Shape(2000, 2000, 10, "f8", "clustered", "wide-sparse"),
+]
+
 
 def draw_shape(rng: np.random.Generator, most_work: float) -> Shape:
+    ranges = EXTREME if rng.random() < 1 / 6 else USUAL
     while True:
-        n, d, k = (
-            int(low * (high / low) ** rng.random())
-            for low, high in [(100, 1e7), (1, 2049), (2, 16385)]
-        )
-        if n >= 4 * k and 8 * n * d < MOST_BYTES and n * (k + 30) * (d + 30) < most_work:
-            return Shape(n, d, k, *(str(rng.choice(options)) for options in [TYPES, KINDS, FORMS]))
+        n, d, k = (int(low * (high / low) ** rng.random()) for low, high in ranges)
+        shape = Shape(n, d, k, *(str(rng.choice(options)) for options in [TYPES, KINDS, FORMS]))
+        if n >= 2 * k and 8 * n * d < MOST_BYTES and shape.work < most_work:
+            return shape
 
 
 def make_rows(shape: Shape, rng: np.random.Generator) -> tuple[Any, np.ndarray, Any]:
@@ -75,7 +88,7 @@ def make_rows(shape: Shape, rng: np.random.Generator) -> tuple[Any, np.ndarray, 
         X = (X if stored == "f2" else np.rint(X * (127 / np.abs(X).max()))).astype(stored)
     chosen = rng.choice(n, k, replace=False)
     if form == "wide-sparse":  # Each group has its own columns, among as many as memory allows.
-        X, width = sparse.coo_matrix(X), max(min(2**20, int(MOST_BYTES / 200 / k)), d)
+        X, width = sparse.coo_matrix(X), max(min(2**20, int(MOST_BYTES / 380 / k)), d)
         columns = (X.col + rng.integers(width, size=k)[groups[X.row]]) % width
         X = sparse.csr_matrix((X.data, (X.row, columns)), (n, width))
         return X, X[chosen].toarray(), None
@@ -118,7 +131,9 @@ def strategies(shape: Shape) -> Iterator[tuple[str, Callable[..., Any]]]:
         yield "hamerly", lambda *parts: kernels.Hamerly(*parts[:3], True)
     if shape.d >= 8 and shape.k <= (32 if is_dense else 256):
         yield "wide", lambda *parts: kernels.WideHamerly(*parts[:3], True)
-    if is_dense and shape.d >= kernels.LEAST_QUANTIZED_FEATURES:
+    if 4 * shape.n * shape.k > MOST_BYTES:  # The others keep a bound for each row and centre.
+        return
+    if is_dense and kernels.LEAST_QUANTIZED_FEATURES <= shape.d <= 2**15:
         yield "quantized", lambda *parts: kernels.Yinyang(*parts[:3], 1, True, True)
     yield "yinyang", lambda *parts: kernels.Yinyang(*parts[:3], 1)
 
@@ -139,7 +154,8 @@ def can_call(model: Any, call: str, X: Any) -> bool:
 def measure(shape: Shape, rng: np.random.Generator, peers: list[str]) -> dict[str, float]:
     """The fastest peer's time over ours for each call, and our best strategy's time over ours."""
     X, start, weights = make_rows(shape, rng)
-    settings = {"init": start, "n_init": 1, "max_iter": ITERATIONS, "tol": 0}
+    max_iter = min(math.ceil(FIT_WORK / shape.work), ITERATIONS)
+    settings = {"init": start, "n_init": 1, "max_iter": max_iter, "tol": 0}
     models = {
         name: import_module(MODULES[name]).KMeans(shape.k, **settings) for name in [OURS, *peers]
     }
@@ -151,7 +167,7 @@ def measure(shape: Shape, rng: np.random.Generator, peers: list[str]) -> dict[st
     forced = {name: partial(fit_with, search, fits[OURS]) for name, search in strategies(shape)}
     times = {"fit": best_times(fits | forced)}
     own, others = times["fit"][OURS], {name: times["fit"].pop(name) for name in forced}
-    for call in ("predict", "transform")[: 1 + (8 * shape.n * shape.k < MOST_BYTES)]:
+    for call in ("predict", "transform")[: 1 + (16 * shape.n * shape.k < MOST_BYTES)]:
         able = [name for name in models if name == OURS or can_call(models[name], call, X)]
         times[call] = best_times({name: partial(getattr(models[name], call), X) for name in able})
     ratios = {
@@ -195,7 +211,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
     parser.add_argument("--shapes", type=int, default=60)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--work", type=float, default=2e10, help="the most multiply-adds a pass")
+    parser.add_argument("--work", type=float, default=math.inf, help="most multiply-adds a pass")
+    parser.add_argument("--corners", action="store_true", help="time a few extreme shapes instead")
     parser.add_argument("--peers", nargs="*", default=["scikit-learn", "intelex"])
     parser.add_argument("--default", action="store_true", help="compare default fits, on arrays")
     parser.add_argument(
@@ -205,9 +222,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     os.environ.update(blas_environment())
     rows = {}
-    for number in range(options.shapes):
+    for number in range(len(CORNERS) if options.corners else options.shapes):
         rng = np.random.default_rng([options.seed, number])
-        shape = draw_shape(rng, options.work)
+        shape = CORNERS[number] if options.corners else draw_shape(rng, options.work)
         if options.default:
             shape = shape._replace(dtype="f4", form="C")
             rows[shape] = measure_default(shape, rng, options.release)

@@ -177,3 +177,11 @@ def test_names_are_never_mathematics(draw):
 def test_mismatched_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         plot.clusters(*arguments)
+
+
+def test_a_typing_error_does_not_wash_out_the_profiles():
+    labels = np.arange(1000) % 2
+    X = np.random.default_rng(0).normal(size=(1000, 1)) + 10 * labels[:, None]
+    X[1] = 1000
+    departures = plot.profiles(X, labels).axes[0].images[0].get_array()
+    assert np.abs(departures).min() > 0.9

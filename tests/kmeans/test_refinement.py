@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from protoclust import KMeans
+from protoclust._engine import isa as isa_module
 from tests.kmeans.test_exactness import assert_same, cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -77,3 +80,13 @@ def test_full_refinement_reaches_the_best_known_sums(reference_data):
         assert (
             KMeans(case.k, refine=True, random_state=0).fit(X).inertia_ <= 1.001 * case.best_known
         )
+
+
+def test_refining_a_given_start_has_the_same_bits_on_every_instruction_set(isa, monkeypatch):
+    X = np.random.default_rng(0).standard_normal((1500, 48), np.float32)
+    model = KMeans(48, init=X[:48], refine=True, max_iter=5, random_state=0)
+    centres = model.fit(X).cluster_centers_
+    other = import_module(f"protoclust._engine._kernels_{isa_module.available()[-1]}")
+    monkeypatch.setattr(isa_module, "kernels", other)
+    monkeypatch.delattr("protoclust.kmeans.online.search")
+    assert (model.fit(X).cluster_centers_ == centres).all()

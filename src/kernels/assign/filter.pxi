@@ -259,7 +259,9 @@ cdef class Filter(Arena):
             self.panel_size(panel), scores,
         )
 
-    cdef inline float floor_of(self, const float* point, float norm, Py_ssize_t slot) noexcept nogil:
+    cdef inline float floor_of(
+        self, const float* point, float norm, Py_ssize_t slot
+    ) noexcept nogil:
         """The floor for one staged dense row, if the points are kept."""
         cdef float product = dot_product(point, self.points + slot * self.stride, self.stride)
         return norm * self.margin.keep - TINY + (self.biases[slot] + product)

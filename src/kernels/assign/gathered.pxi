@@ -23,9 +23,9 @@ cdef class GatheredSearch(ShortlistSearch):
 
     cdef int pack(self) except -1 nogil:
         cdef Py_ssize_t slot, count = self.centres.count
-        cdef double to_frame = self.filter.cost_of(self.filter.frame.scale) * self.filter.margin.keep
+        cdef double factor = self.filter.cost_of(self.filter.frame.scale) * self.filter.margin.keep
         for slot in range(self.filter.n_panels * PANEL):
-            self.filter.biases[slot] = self.norm_of(slot) * to_frame if slot < count else INFINITY
+            self.filter.biases[slot] = self.norm_of(slot) * factor if slot < count else INFINITY
         self.filter.check_biases()
         return self.team.run(<Task> self.gather_range, <void*> self, self.column_ranges.count)
 

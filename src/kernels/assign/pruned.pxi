@@ -19,7 +19,7 @@ cdef enum:
     MOST_STORED_BLOCKS = 16  # A panel's scores are stored for this many times TAGGED_CENTRES.
     BLOCK_SCORES = (TAGGED_CENTRES + TAGGED_CENTRES // TILE_ROWS) * PANEL
 
-cdef float LOOSEST_FLOOR = 0.02  # `find_floors` measures exactly if the error may exceed this share.
+cdef float LOOSEST_FLOOR = 0.02  # A floor that may be off by a larger share is measured exactly.
 cdef float TAG_MARGIN = 1 + 2.0 ** (TAG_BITS - 22)  # Tagging raises no score by this factor.
 
 
@@ -159,8 +159,7 @@ cdef class PrunedSearch(ShortlistSearch):
         cdef PrunedScratch scratch = self.scratches[space.worker]
         cdef float lowest[MOST_STORED_BLOCKS][SHORT_LIST][PANEL]
         cdef Py_ssize_t taken[MOST_STORED_BLOCKS]  # from each block's list
-        cdef Py_ssize_t _, lane, block, centre
-        cdef float* stored
+        cdef Py_ssize_t _, lane, block, centre, at
         cdef Ranked best
         for block in range(stop - first):
             self.sketcher.rank(
@@ -178,9 +177,9 @@ cdef class PrunedSearch(ShortlistSearch):
                     break
                 taken[best.index] += 1
                 centre = self.sketcher.centre_of(best.key, (first + best.index) * TAGGED_CENTRES)
-                stored = scratch.scores + best.index * BLOCK_SCORES + centre % TAGGED_CENTRES * PANEL
-                if stored[lane] == best.key:
-                    stored[lane] = INFINITY
+                at = best.index * BLOCK_SCORES + centre % TAGGED_CENTRES * PANEL + lane
+                if scratch.scores[at] == best.key:
+                    scratch.scores[at] = INFINITY
                     self.measure(space, lane, centre)
 
     cdef void scan_block(self, Workspace* space, Py_ssize_t block, Py_ssize_t count) noexcept nogil:

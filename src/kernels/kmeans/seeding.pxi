@@ -47,8 +47,8 @@ cdef class KMeansPlusPlus(Job):
         self.seed, self.report = seed, report
         self.n_trials = min(2 + <Py_ssize_t> (1.5 * log(centres.count)), MOST_TRIALS)
         # Very wide candidates take more time and memory than the passes that a large pool saves.
-        cdef Py_ssize_t wanted = self.n_trials if rows.n_features > LONGEST_SUM else 2 * centres.count
-        self.pool = Centres(rows, clamp(round_up(wanted, 16), 16, 64))
+        cdef Py_ssize_t size = self.n_trials if rows.n_features > LONGEST_SUM else 2 * centres.count
+        self.pool = Centres(rows, clamp(round_up(size, 16), 16, 64))
         self.filter = Filter(rows, self.pool, team)
         if can_quantize(rows) and centres.count >= 48 and rows.n_features * BYTE_SPEEDUP >= 192:
             self.quantizer, self.quantized = Quantizer(self.filter), True

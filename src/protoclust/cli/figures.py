@@ -73,7 +73,7 @@ class _View:
         method, centres = fit.model.get_method(), fit.model.scaled_centres(group.name)
         n_columns = sum(min(len(v or "n"), _MOST_CATEGORIES) for v in fit.model.features.values())
         rows = sample(len(group.X), max(_MOST_VALUES // n_columns, 1000), seed=0)
-        clusters = np.delete(fit.assignment.clusters, np.array(fit.assignment.empty_rows, int))
+        clusters = fit.assignment.clusters_of_rows_read()
         self.n_rows, self.labels = len(group.X), clusters[group.rows][rows]
         scaled = np.vstack([centres, group.X[rows]])
         original = unscale(scaled, group.scaling)

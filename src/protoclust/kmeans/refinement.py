@@ -120,14 +120,15 @@ def _sample_and_start(
     return sample, starts.pick(problem, start.init, seed, start.state)
 
 
-def thorough(problem: Problem, first: Solution, seed: int) -> Steps[Solution]:
+def thorough(problem: Problem, start: Start, first: Solution, seed: int) -> Steps[Solution]:
     """A search that goes on from `first` until it stops paying. It never ends above `first`."""
     seed += seeds.SECOND_SEARCH
-    best = first
-    if _suits_online(problem):
+    # A given start promises the same bits on every instruction set, which only breathing keeps.
+    best, is_online = first, isinstance(start.init, str) and _suits_online(problem)
+    if is_online:
         found = yield from _online(problem, first.centres, _THOROUGH_EFFORT, seed)
         best = better(best, found or best)
-    if not _suits_online(problem) or breathing.is_cheap(problem):
+    if not is_online or breathing.is_cheap(problem):
         centres = yield from breathing.thorough(problem, best.centres, seed)
         best = better(best, (yield from problem.converge(centres)))
     return best

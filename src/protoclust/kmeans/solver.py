@@ -111,5 +111,5 @@ def _restart(problem: Problem, plan: Plan, seed: int, state: Any) -> Steps[Solut
     else:
         first = yield from refinement.plain(problem, start, seed)
     if refines and plan.refine is True:
-        return (yield from refinement.thorough(problem, first, seed))
+        return (yield from refinement.thorough(problem, start, first, seed))
     return first

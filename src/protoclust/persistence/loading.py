@@ -19,7 +19,22 @@ _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` wrote. No code in the file is ever run."""
+    """Read a model that `save` or `protoclust fit --model` wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path
+        A file from this version of protoclust or an earlier one.
+
+    Returns
+    -------
+    estimator or TableModel
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is no model, or has a later format.
+    """
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:

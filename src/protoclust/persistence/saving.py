@@ -23,7 +23,12 @@ _MOST_OWN_MEMBERS, _MOST_PACKED_BYTES = 50, 2**16
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write an estimator of protoclust's to `path`. If that fails, an older file there stays whole.
 
-    Lazy `labels_` from a Dask fit are left out.
+    Parameters
+    ----------
+    model : estimator or TableModel
+        Fitted or not. Lazy `labels_` from a Dask fit are left out.
+    path : str or path
+        The file, which is a NumPy `.npz` archive. No suffix is added to the name.
 
     Examples
     --------

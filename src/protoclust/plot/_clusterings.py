@@ -14,7 +14,7 @@ from protoclust import metrics
 from protoclust._engine.extras import require
 from protoclust.plot._rows import LabelledRows
 from protoclust.plot._style import INK, MOST_NAMED, figure_of, make_axes, name_ticks, percent, plain
-from protoclust.plot._tails import compress_columns, find_compression
+from protoclust.plot._tails import bulk_variance, compress_columns, find_compression
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -105,8 +105,10 @@ def profiles(
     """Each cluster's mean of each feature, coloured by how far it lies from the overall mean.
 
     A category's mean is its share. A mean within three standard errors of the overall one is left
-    white. Of more than 40 features, those that differ most between the clusters are shown, and of
-    more than 64 clusters, the largest. The parameters are those of `clusters`.
+    white. The standard deviation is taken with the outer 1% of the values clipped, so that a typo
+    cannot wash out the colours. Of more than 40 features, those that differ most between the
+    clusters are shown, and of more than 64 clusters, the largest. The parameters are those of
+    `clusters`.
     """
     data = LabelledRows(X, labels, names)
     sizes, (means, counts) = np.bincount(data.indices), data.means()
@@ -116,7 +118,7 @@ def profiles(
         variances = rows.power(2).mean(axis=0) - np.square(rows.mean(axis=0))
         is_share = np.zeros(len(overall), bool)
     else:
-        variances = np.ma.masked_invalid(rows).var(axis=0, dtype=np.float64).filled(0)
+        variances = np.array([bulk_variance(column) for column in rows.T])
         is_share = ((rows == 0) | (rows == 1) | np.isnan(rows)).all(axis=0)
     departures = np.nan_to_num(means - overall) / np.sqrt(
         np.where(variances > 0, variances, np.inf)
@@ -156,7 +158,18 @@ def profiles(
 def silhouettes(
     X: Any, labels: Any, *, metric: str = "euclidean", ax: Axes | None = None
 ) -> Figure:
-    """The silhouettes of the rows, sorted within each cluster. Of over 5,000 rows, a sample's."""
+    """The silhouettes of the rows, sorted within each cluster.
+
+    A row near 1 lies well inside its cluster, and one below 0 is closer to another. Of more than
+    5,000 rows, a sample is drawn.
+
+    Parameters
+    ----------
+    X, labels, ax
+        As for `clusters`.
+    metric : str, default="euclidean"
+        As for `metrics.silhouette_samples`.
+    """
     data = LabelledRows(X, labels)
     rows = data.sample(_MOST_SILHOUETTES)
     points, indices = data.prepare(data.X[rows]), data.indices[rows]

@@ -25,7 +25,15 @@ _MOST_PANELS = 36
 
 
 def selection(result: Selection, *, ax: Axes | None = None) -> Figure:
-    """The criterion by which `choose_k` decided, at each k."""
+    """The criterion by which `choose_k` decided, at each k. A dotted line marks the choice.
+
+    Parameters
+    ----------
+    result : Selection
+        What `choose_k` returned.
+    ax : Axes, optional
+        Where to draw. By default, in a new pyplot figure.
+    """
     rows = [row for row in result.table if row[result.criterion] is not None]
     ks, values = [row["k"] for row in rows], [row[result.criterion] for row in rows]
     ax = make_axes(ax)
@@ -44,7 +52,17 @@ def selection(result: Selection, *, ax: Axes | None = None) -> Figure:
 def comparison(
     result: Comparison, measures: Sequence[str] | None = None, *, figure: Figure | None = None
 ) -> Figure:
-    """The mean and spread of the few measures that differ in kind, or of those in `measures`."""
+    """A panel for each measure, with a bar for the mean and the spread of each contestant.
+
+    Parameters
+    ----------
+    result : Comparison
+        What `compare` returned.
+    measures : list of str, optional
+        Any of `result.measures`. By default, the few that differ in kind.
+    figure : Figure, optional
+        An empty figure to draw in, which is resized. By default, a new pyplot figure.
+    """
     measures = list(measures or result.main_measures)
     _check_measures(result, measures)
     n_rows, n_bars = math.ceil(len(measures) / 4), len(result.table)

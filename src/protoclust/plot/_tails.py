@@ -58,3 +58,11 @@ def compress_columns(points: NDArray[Any], centres: NDArray[Any]) -> bool:
             column[:], own[:] = (factor * compression.forward(each) for each in (column, own))
             found = True
     return found
+
+
+def bulk_variance(values: NDArray[Any]) -> float:
+    """The variance with 0.5% of the values clipped at each end, unless only those vary."""
+    if not len(values := values[np.isfinite(values)].astype(np.float64)):
+        return 0
+    low, high = np.quantile(values, [0.005, 0.995])
+    return float(np.var(values.clip(low, high) if low < high else values))

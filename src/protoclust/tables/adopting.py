@@ -16,7 +16,18 @@ from protoclust.tables.schema.encoding import Features
 
 
 def as_table_model(fitted: Any) -> TableModel:
-    """A model that scales nothing, and numbers its clusters as the estimator does."""
+    """Wrap a fitted estimator, so that it can place the rows of tables and files.
+
+    Parameters
+    ----------
+    fitted : estimator or TableModel
+        One of protoclust's. A `TableModel` is returned as it is.
+
+    Returns
+    -------
+    TableModel
+        It scales nothing, and numbers its clusters as the estimator does.
+    """
     if isinstance(fitted, TableModel):
         return fitted
     name = type(fitted).__name__

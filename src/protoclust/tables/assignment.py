@@ -110,6 +110,10 @@ class Assignment:
     def clusters(self) -> NDArray[np.int32]:
         return self.nearest[:, 0]
 
+    def clusters_of_rows_read(self) -> NDArray[np.int32]:
+        """`clusters` without the entries for `empty_rows`, so one for each row that was read."""
+        return np.delete(self.clusters, np.array(self.empty_rows, int))
+
     @property
     def distances(self) -> Float64Array:
         return self.nearest_distances[:, 0]

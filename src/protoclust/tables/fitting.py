@@ -46,15 +46,32 @@ class Change(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """A model, with what is known of the rows that it was fitted on."""
+    """A model, with what is known of the rows that it was fitted on.
+
+    Attributes
+    ----------
+    model : TableModel
+    assignment : Assignment
+        The rows' clusters and distances.
+    left_out : dict
+        The columns that were not clustered, each with the reason.
+    groups : list
+        The prepared rows of each group of `by`, or of the whole table.
+    selections : dict
+        By group, what `choose_k` found. It is empty if k was given, or there are many groups.
+    changes : dict
+        By group, how far the centres moved from a warm start, and how many rows changed cluster.
+    seconds : float
+        The time that the estimators took to fit.
+    """
 
     model: TableModel
     assignment: Assignment
-    left_out: dict[str, str]  # columns, with the reasons
+    left_out: dict[str, str]
     groups: list[Group]
-    selections: dict[Name, Selection]  # what `choose_k` found, unless there are many groups
+    selections: dict[Name, Selection]
     changes: dict[Name, Change]
-    seconds: float  # that the estimators took to fit
+    seconds: float
 
     @property
     def selection(self) -> Selection | None:
@@ -63,9 +80,19 @@ class Fit(NamedTuple):
 
 
 def fit_table(table: Source, recipe: Recipe, start: Start | None = None) -> Fit:
-    """Cluster a table that was opened with the recipe's `verbatim`.
+    """Cluster an open table. `cluster_table` opens, fits and describes one in a single call.
 
-    `start` is given where Dask workers have read the table.
+    Parameters
+    ----------
+    table : table
+        What ``open_table(..., verbatim=recipe.verbatim)`` gives.
+    recipe : Recipe
+    start : optional
+        The table's columns and numbers, if Dask workers have already read them.
+
+    Returns
+    -------
+    Fit
     """
     model, matrix, left_out, _ = start = start or start_fit(table, recipe)
     roles = replace(recipe.roles, id=tuple(model.id), by=tuple(as_names(model.by)))

@@ -128,7 +128,7 @@ def _tabulate(name: str, entries: list[Entry]) -> list[tuple[str, dict[int, str]
 
 def profile_groups(table: Source, fit: Fit, seed: int) -> dict[Name, Profile]:
     """Vectors, many groups and many clusters get only their sizes."""
-    clusters = np.delete(fit.assignment.clusters, np.array(fit.assignment.empty_rows, int))
+    clusters = fit.assignment.clusters_of_rows_read()
     profiles, others = {}, None
     for group in fit.groups:
         profile = profiles[group.name] = Profile(_list_clusters(fit, group))

@@ -1,0 +1,57 @@
+"""Trains the lists of a vector index: a million embeddings, at k = 65,536.
+
+Recall is the share of a query's 10 nearest rows that lie in its nearest 1% of the clusters. The
+queries are 1,000 more embeddings. Each contestant is timed once, in a process of its own.
+"""
+
+import argparse
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from benchmarks.datasets import contexts
+from benchmarks.front.contestants import CONTESTANTS, DEFAULT, QUICK
+from benchmarks.suites.kmeans import Job, blas_environment, inertia
+from protoclust.comparison.memory import watch_peak
+from protoclust.distances import nearest
+
+N_ROWS, N_QUERIES, N_NEIGHBOURS, K = 1_000_000, 1000, 10, 65_536
+
+
+def measure(name: str) -> str:
+    embeddings = contexts(N_ROWS + N_QUERIES)
+    held_out = np.random.default_rng(0).choice(len(embeddings), N_QUERIES, replace=False)
+    queries, X = embeddings[held_out], np.delete(embeddings, held_out, axis=0)
+    model = CONTESTANTS[name].set_params(random_state=0)
+    model.set_params(n_clusters=64).fit(X[:20_000])
+    peak_so_far, start = watch_peak(), time.perf_counter()
+    model.set_params(n_clusters=K).fit(X)
+    seconds, peak = time.perf_counter() - start, peak_so_far()
+
+    centres, labels = model.cluster_centers_, model.labels_.astype(np.intp)
+    probed = nearest(queries, centres, n_nearest=K // 100)[0]
+    wanted = labels[nearest(queries, X, n_nearest=N_NEIGHBOURS)[0]]
+    recall = (wanted[:, :, None] == probed[:, None, :]).any(axis=2).mean()
+    scanned = np.bincount(labels, minlength=K)[probed].sum(axis=1).mean() / len(X)
+    return (
+        f"{name:<24}{seconds:7.1f} s, peak {peak / 1e6:5.0f} MB, "
+        f"inertia {inertia(Job(X, centres), (centres, labels)):.0f}, "
+        f"recall {recall:.4f} from {scanned:.2%} of the rows"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.index", description=__doc__)
+    parser.add_argument("names", nargs="*", default=[DEFAULT, QUICK, "QGKMeans", "SuperKMeans"])
+    os.environ.update(blas_environment())
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        for line in pool.map(measure, parser.parse_args().names):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -22,7 +22,7 @@ common_args = [
 
 isa_args = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
-  avx2 = ['-mavx2', '-mfma']
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
   avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl']
   isa_args += {'avx2': avx2, 'avx512': avx512, 'avx512vnni': avx512 + ['-mavx512vnni']}
 endif

@@ -48,9 +48,9 @@ def test_the_nearest_centres_are_exact_and_in_order(
 
 
 def test_more_centres_than_one_store_of_scores_holds(isa, many_threads):
-    X, kernels = low_rank(20_070, 8).round(2), isa_module.kernels
+    X, kernels = low_rank(70_070, 8).round(2), isa_module.kernels
     rows = as_rows(X[:70])
-    centres = kernels.Centres(rows, 20_000).load(X[70:])
+    centres = kernels.Centres(rows, 70_000).load(X[70:])
     search = kernels.PrunedSearch(rows, centres, make_team(None, 1e9), np.eye(8)[:4], True)
     assert_array_equal(search.label(), reference.distances(X[:70], X[70:]).argmin(1))
 

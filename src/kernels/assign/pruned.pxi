@@ -16,7 +16,7 @@
 
 cdef enum:
     MOST_DEFERRED = 256
-    MOST_STORED_BLOCKS = 16  # A panel's scores are stored for this many times TAGGED_CENTRES.
+    MOST_STORED_BLOCKS = 64  # A panel's scores are stored for this many times TAGGED_CENTRES.
     BLOCK_SCORES = (TAGGED_CENTRES + TAGGED_CENTRES // TILE_ROWS) * PANEL
 
 cdef float LOOSEST_FLOOR = 0.02  # A floor that may be off by a larger share is measured exactly.

@@ -7,6 +7,7 @@
 #define CPU_HAS(feature) false
 #endif
 
+// Every processor with these two also has F16C, which older versions of Clang cannot test for.
 inline bool has_avx2() { return CPU_HAS("avx2") && CPU_HAS("fma"); }
 
 inline bool has_avx512() {

@@ -25,6 +25,17 @@ template <int Count> PRIMITIVE auto load_floats(NarrowType type, const char* sou
         return __builtin_convertvector((load_integers<uint8_t, Count>(source)), Floats);
     if (type == INT16)
         return __builtin_convertvector((load_integers<int16_t, Count>(source)), Floats);
+#if defined(__F16C__)
+    if (type == FLOAT16) {
+        auto halves = reinterpret_cast<const __m128i*>(source);
+        if constexpr (Count == 4) return (Floats)_mm_cvtph_ps(_mm_loadl_epi64(halves));
+        if constexpr (Count == 8) return (Floats)_mm256_cvtph_ps(_mm_loadu_si128(halves));
+#if defined(__AVX512F__)
+        if constexpr (Count == 16)
+            return (Floats)_mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_si256((__m256i*)source));
+#endif
+    }
+#endif
     Integers bits = load_integers<uint16_t, Count>(source);
     if (type == UINT16) return __builtin_convertvector(bits, Floats);
     if (type == BFLOAT16) return (Floats)((Unsigneds)bits << 16);

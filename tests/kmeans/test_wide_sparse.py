@@ -77,6 +77,18 @@ def test_the_tolerance_stops_at_the_step_where_dense_rows_stop(metric, offset):
     assert 5 < model.n_steps_ == dense.n_steps_ < 1800
 
 
+@each_metric
+@pytest.mark.parametrize("outside", [0, 0.5])
+def test_a_given_start_may_have_values_in_columns_that_no_row_stores(metric, outside):
+    X, places, wide = narrow_and_wide()
+    start, settings = wide[:6].toarray(), {"max_iter": 1, "metric": metric}
+    start[:3, 0] = outside
+    model = KMeans(6, init=start, **settings).fit(wide)
+    dense = KMeans(6, init=start[:, [0, *places]], **settings).fit(np.c_[np.zeros(900), X])
+    assert_allclose(model.cluster_centers_[:, [0, *places]], dense.cluster_centers_, atol=1e-14)
+    assert_array_equal(model.labels_, dense.labels_)
+
+
 def test_float32_values_near_the_largest_do_not_overflow():
     X, places, wide = narrow_and_wide(np.float32)
     settings = {"batch_size": 50, "max_iter": 2, "random_state": 0}

@@ -16,9 +16,10 @@ from protoclust.kmeans.problem import Indices, Problem
 
 
 class Compacted(NamedTuple):
-    """The stored `columns` of rows that have `width` in all, as a problem."""
+    """The stored `columns` of rows that have `width` in all, as a problem with its start."""
 
     problem: LocalProblem
+    init: Any
     columns: Indices
     width: int
 
@@ -30,16 +31,18 @@ class Compacted(NamedTuple):
 
 
 def may_compact(problem: Problem, init: Any) -> bool:
-    """A start that is made of rows is 0 in the other columns, and so is every centre after it."""
     settings = problem.settings
-    if not (isinstance(problem, LocalProblem) and isinstance(init, str)) or settings.one_hot:
+    if not isinstance(problem, LocalProblem) or callable(init) or settings.one_hot:
         return False
     is_wide = suits_borrowing(problem.rows, settings.n_clusters)
     return is_wide and not problem.has_gaps()
 
 
 def compact(problem: Problem, init: Any) -> Compacted | None:
-    """The problem without its empty columns, if those are a good share of all."""
+    """The problem without its empty columns, if those are a good share of all.
+
+    A start that is made of rows is 0 in those columns, and so is every centre after it.
+    """
     if not (isinstance(problem, LocalProblem) and may_compact(problem, init)):
         return None
     stored = isa.kernels.StoredColumns(problem.rows, problem.team)
@@ -47,9 +50,12 @@ def compact(problem: Problem, init: Any) -> Compacted | None:
     if len(columns) == width:
         return None
     starts.check_usable(problem)  # so that an error names the caller's own column
+    if not isinstance(init, str):
+        whole = starts.given(problem, init)
+        if np.count_nonzero(init := whole.take(columns, axis=1)) < np.count_nonzero(whole):
+            return None
     X = sparse.csr_array((X.data, stored.index_array, X.indptr), (X.shape[0], len(columns)))
     # The tolerance is relative to the mean variance over all the features.
     settings = problem.settings._replace(tol=problem.settings.tol * len(columns) / width)
-    return Compacted(
-        LocalProblem(X, problem.weights, settings, problem.shared_team), columns, width
-    )
+    compacted = LocalProblem(X, problem.weights, settings, problem.shared_team)
+    return Compacted(compacted, init, columns, width)

@@ -218,7 +218,7 @@ class MiniBatchKMeans(CentreModel):
         init, n_init, *_ = make_plan(self.init, self.n_init, refine=False, n_random=3)
         if isinstance(init, str) or callable(init):
             check_enough_rows(sample.n_rows, self.n_clusters)
-        if compacted := columns.compact(sample, init):
+        if starts.is_seeding(init) and (compacted := columns.compact(sample, init)):
             return compacted.widen(self._best_start(compacted.problem, init, n_init, seed))
         return self._best_start(sample, init, n_init, seed)
 

@@ -73,7 +73,9 @@ def solve(problem: Problem, plan: Plan, seed: int) -> Solution:
 def solve_in_turn(problem: Problem, plan: Plan, seed: int) -> Steps[Solution]:
     """The same solution as `solve`, one restart after the other."""
     if compacted := columns.compact(problem, plan.init):
-        found = yield from solve_in_turn(compacted.problem, plan, seed)
+        found = yield from solve_in_turn(
+            compacted.problem, plan._replace(init=compacted.init), seed
+        )
         centres = compacted.widen(found.centres)
         return found._replace(centres=centres, inertia=found.inertia + problem.blank_weight)
     best, problem = None, (yield from _fill_gaps(problem))

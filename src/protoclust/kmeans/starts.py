@@ -83,7 +83,7 @@ def given(problem: Problem, init: Any) -> FloatArray:
             f"The shape of the initial centers {centres.shape} does not match "
             f"(n_clusters, n_features) = {expected}."
         )
-    largest = float(np.abs(centres).max())
+    largest = float(np.maximum(centres.max(), -centres.min()))
     if not largest <= float(np.finfo(problem.dtype).max):
         raise ValueError(f"init contains NaN, infinity or a value too large for {problem.dtype}.")
     check_magnitude("init", largest, problem.n_features, 1)

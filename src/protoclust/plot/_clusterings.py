@@ -105,7 +105,7 @@ def profiles(
     """Each cluster's mean of each feature, coloured by how far it lies from the overall mean.
 
     A category's mean is its share. A mean within three standard errors of the overall one is left
-    white. The standard deviation is taken with the outer 1% of the values clipped, so that a typo
+    white. A few far values, such as a typing error, do not count in the standard deviation, and so
     cannot wash out the colours. Of more than 40 features, those that differ most between the
     clusters are shown, and of more than 64 clusters, the largest. The parameters are those of
     `clusters`.

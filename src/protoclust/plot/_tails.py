@@ -61,8 +61,9 @@ def compress_columns(points: NDArray[Any], centres: NDArray[Any]) -> bool:
 
 
 def bulk_variance(values: NDArray[Any]) -> float:
-    """The variance with 0.5% of the values clipped at each end, unless only those vary."""
+    """The variance or, if a few far values make most of it, that with the outer 1% clipped."""
     if not len(values := values[np.isfinite(values)].astype(np.float64)):
         return 0
     low, high = np.quantile(values, [0.005, 0.995])
-    return float(np.var(values.clip(low, high) if low < high else values))
+    clipped = values.clip(low, high).var()
+    return float(clipped if low < high and 4 * clipped < values.var() else values.var())

@@ -47,6 +47,8 @@ def test_write_that_fails_at_any_byte_is_an_error(form, tmp_path):
                 write_results(table, results, path, form, levels={})
 
 
+# After an error, NumPy 2.0 leaves its archive to the garbage collector.
+@pytest.mark.filterwarnings("ignore:Exception ignored in.*ZipFile")
 @pytest.mark.parametrize("option", OUTPUTS)
 def test_failed_write_exits_4_and_keeps_the_old_file(option, run, monkeypatch):
     line, name = f"fit customers.csv --columns age --id id -k 1 {option}", option.split()[1]

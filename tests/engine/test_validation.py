@@ -100,4 +100,5 @@ def test_every_kind_of_frame_is_read_alike(make):
 def test_sparse_frames_and_repeated_names():
     frame = pd.DataFrame(np.eye(2), columns=["a", "a"])
     assert_array_equal(check_matrix(frame.astype("Float32")), np.eye(2, dtype="f4"), strict=True)
+    pytest.importorskip("scipy", "1.16.1", reason="pandas converts only with a recent SciPy")
     assert_array_equal(check_matrix(frame.astype(pd.SparseDtype(float, 0))).toarray(), np.eye(2))

@@ -1,8 +1,10 @@
 """Turns what callers pass into the arrays that the kernels read. Nothing is written to."""
 
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -113,9 +115,21 @@ def check_columns(estimator: Any, X: Any, n_features: int) -> None:
     """Raise unless X, whose rows are not read, has the fitted estimator's columns."""
     fitted = vars(estimator)
     expected = (fitted.get("n_features_in_"), list(fitted.get("feature_names_in_", ())))
-    if (n_features, _plain_names(X)) != expected:
+    names = _plain_names(X)
+    # scikit-learn's message says more, but older versions see the names only of pandas' frames.
+    if names and expected[1] not in ([], names) and not is_pandas_dataframe(_heading(X)):
+        raise ValueError(
+            "The feature names should match those that were passed during fit, in the same order. "
+            + _first_difference(names, expected[1])
+        )
+    if (n_features, names) != expected:
         heading = np.empty((1, n_features)) if column_names(X) is None else _heading(X)
         validate_data(estimator, heading, reset=False, skip_check_array=True)
+
+
+def _first_difference(names: list[str], expected: list[str]) -> str:
+    pairs = enumerate(zip_longest(map(repr, names), map(repr, expected), fillvalue="absent"))
+    return next(f"Column {at} is {new}, and was {old}." for at, (new, old) in pairs if new != old)
 
 
 def _plain_names(X: Any) -> list[str] | None:

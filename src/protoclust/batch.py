@@ -16,7 +16,7 @@ from protoclust._engine.datasets import Pairs, pair_with_weights
 from protoclust._engine.jobs import Steps, run_together
 from protoclust._engine.parameters import check_choice, draw_seed
 from protoclust._engine.progress import progress
-from protoclust._engine.threads import count_threads, make_team
+from protoclust._engine.threads import count_threads, make_team, result_of
 from protoclust.kmeans import KMeans, small
 from protoclust.kmeans.base import make_problem
 from protoclust.kmeans.solver import SMALL_WORK, solve_in_turn
@@ -148,8 +148,8 @@ def _fit_any(template: Any, pairs: Pairs, n_threads: int) -> Iterator[Any]:
         for pair in pairs:
             waiting.append(pool.submit(fit, *pair))
             if len(waiting) > 2 * n_threads:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+                yield result_of(waiting.popleft())
+        yield from map(result_of, waiting)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -113,6 +113,7 @@ def test_ctrl_c_does_not_wait_for_linear_algebra(monkeypatch, name):
         released.wait(20)
         finished.set()
 
+    signal.siginterrupt(signal.SIGINT, False)  # as importing polars does
     monkeypatch.setattr(f"numpy.{name}", slow_call)
     with pytest.raises(KeyboardInterrupt):
         GLVQ(relevance="matrix", max_iter=1).fit(*problem(12, 512, 3)[:2])

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from numbers import Integral
+from typing import TypeVar
 
 import threadpoolctl
 
@@ -16,6 +18,9 @@ from protoclust._engine import isa
 # One more thread is used for each this many multiply-adds.
 _WORK_PER_THREAD = 2_000_000
 _BYTES_PER_THREAD = 5_000_000
+_SIGNAL_SECONDS = 0.05
+
+T = TypeVar("T")
 
 
 @cache
@@ -98,3 +103,11 @@ def make_team(
         affordable = (count_threads(n_jobs) * _BYTES_PER_THREAD + spare_bytes) // buffer_bytes
         size = min(size, max(int(affordable), 2))
     return isa.kernels.Team(size, _pool().submit) if size > 1 else isa.kernels.Team()
+
+
+def result_of(future: Future[T]) -> T:
+    """Wait for a future. Once polars is imported, Ctrl-C no longer ends a wait with no timeout."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_SIGNAL_SECONDS)
+    return future.result()

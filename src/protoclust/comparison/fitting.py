@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from protoclust._engine.labels import check_labels
 from protoclust._engine.sampling import sample
+from protoclust._engine.threads import result_of
 from protoclust.comparison.estimators import configure, is_classifier, own_k
 from protoclust.comparison.memory import watch_peak
 from protoclust.comparison.spaces import take
@@ -58,7 +59,7 @@ def fit_apart(model: Any, data: Path, seed: int) -> Fit:
     # classes that were defined in a notebook.
     pool = ProcessPoolExecutor(1)
     try:
-        result: Fit = pool.submit(_warm_up_and_fit, model, data, seed).result()
+        result: Fit = result_of(pool.submit(_warm_up_and_fit, model, data, seed))
     except BrokenProcessPool as error:
         cause = "died, by a crash or for lack of memory"
         if error.__cause__:

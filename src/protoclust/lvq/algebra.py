@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from protoclust._engine.threads import result_of
+
 _LEAST_SLOW_WIDTH = 512
 
 
@@ -20,6 +22,6 @@ def interruptibly(function: Callable[..., Any], *matrices: Any) -> Any:
         return function(*matrices)
     executor = ThreadPoolExecutor(1, thread_name_prefix="protoclust")
     try:
-        return executor.submit(function, *matrices).result()
+        return result_of(executor.submit(function, *matrices))
     finally:
         executor.shutdown(wait=False)

@@ -13,7 +13,7 @@ from protoclust.kmeans.problem import Indices
 
 
 class Trainer:
-    """It may write to `centres`."""
+    """Takes mini-batch steps from `centres`. For wide sparse rows, it writes to that array."""
 
     def __init__(self, centres: FloatArray, reassignment_ratio: float, seed: int) -> None:
         self.reassignment_ratio, self.seed = reassignment_ratio, seed
@@ -28,7 +28,10 @@ class Trainer:
         return self._current[1].centres.to_array() if self._current else self._start
 
     def step(self, batch: LocalProblem) -> tuple[float, float]:
-        """Learn from a last batch. Return its inertia beforehand, and the squared shift."""
+        """Take the only step of a `partial_fit`.
+
+        Return the batch's inertia beforehand, and the centres' squared shift.
+        """
         self._prepare(batch, batch.stats, is_last=True)
         return self._learn()
 

@@ -27,6 +27,16 @@ FILES = {
     for path in sorted(FOLDER.rglob("*.npz"))
     if not path.name.startswith(("outputs", "partial-fits"))
 }
+# The examples that each release has stored, as its folder and their name.
+STORED_ESTIMATORS, STORED_TABLES = (
+    [
+        pytest.param(release, name, id=f"{release.name}/{name}")
+        for release in sorted(FOLDER.glob("*.*.*"))
+        for name in names
+        if (release / f"{prefix}{name}.npz").exists()
+    ]
+    for names, prefix in ((ESTIMATORS, ""), (TABLES, "table-"))
+)
 # A fit on an array has no column names, and a table model keeps no labels.
 OPTIONAL = {"feature_names_in_", "labels_"}
 
@@ -127,10 +137,10 @@ def test_migrations_reach_into_each_value_of_a_dict():
     assert state.to_file({"parts": {"old": {"new": 1}}}) == stored
 
 
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if f"0.1.0/{name}.npz" in FILES])
-def test_a_stored_estimator_gives_the_outputs_of_its_release(name):
-    found = outputs(pc.load(RELEASE / f"{name}.npz"), *read_rows(LATER, name))
-    with np.load(RELEASE / "outputs.npz") as stored:
+@pytest.mark.parametrize(("release", "name"), STORED_ESTIMATORS)
+def test_a_stored_estimator_gives_the_outputs_of_its_release(release, name):
+    found = outputs(pc.load(release / f"{name}.npz"), *read_rows(release / "later.csv", name))
+    with np.load(release / "outputs.npz") as stored:
         expected = {key.split(".")[1]: stored[key] for key in stored if key.split(".")[0] == name}
     assert expected
     for method, values in expected.items():
@@ -157,10 +167,10 @@ def test_a_version_1_estimator_predicts_as_its_outputs_imply(name):
     assert_array_equal(model.predict(MODELS[name][1]), expected)
 
 
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if f"0.1.0/{name}.npz" in FILES])
-def test_a_stored_estimator_can_be_cloned_and_fitted_again(name):
+@pytest.mark.parametrize(("release", "name"), STORED_ESTIMATORS)
+def test_a_stored_estimator_can_be_cloned_and_fitted_again(release, name):
     rows, classes = read_rows(LATER, name)
-    stored = pc.load(RELEASE / f"{name}.npz")
+    stored = pc.load(release / f"{name}.npz")
     model = clone(stored).fit(rows, classes)
     if name == "minkovdm":
         assert_equal(model.shares_, stored.shares_)
@@ -169,15 +179,16 @@ def test_a_stored_estimator_can_be_cloned_and_fitted_again(name):
         assert after >= before - 0.02
 
 
-@pytest.mark.parametrize("name", [name for name in TABLES if f"0.1.0/table-{name}.npz" in FILES])
-def test_a_stored_table_model_predicts_as_its_release(name, tmp_path):
-    path, out = RELEASE / f"table-{name}.npz", tmp_path / "out.csv"
-    assert main(["predict", str(path), str(LATER), "-o", str(out)]) == 0
+@pytest.mark.parametrize(("release", "name"), STORED_TABLES)
+def test_a_stored_table_model_predicts_as_its_release(release, name, tmp_path):
+    path, out = release / f"table-{name}.npz", tmp_path / "out.csv"
+    assert main(["predict", str(path), str(release / "later.csv"), "-o", str(out)]) == 0
     expected = pd.read_csv(path.with_suffix(".csv"))
     pd.testing.assert_frame_equal(pd.read_csv(out)[expected.columns], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if "table" in name])
+# Equal sizes could not follow the groups of these rows.
+@pytest.mark.parametrize("name", [n for n in FILES if "table" in n and "balanced" not in n])
 def test_a_warm_start_from_a_stored_table_model_keeps_its_numbering(name, tmp_path):
     source, out, target = (tmp_path / file for file in ("in.csv", "out.csv", "new.npz"))
     # The largest cluster becomes the smallest, so a fresh fit would number them otherwise.

@@ -15,13 +15,17 @@ ESTIMATORS = {
     "kmeans": pc.KMeans(3, random_state=0),
     "kmeans-cosine": pc.KMeans(3, metric="cosine", random_state=0),
     "kmeans-manhattan": pc.KMeans(3, metric="manhattan", random_state=0),
+    "kmeans-gaps": pc.KMeans(3, allow_missing=True, random_state=0),
     "balanced": pc.BalancedKMeans(3, random_state=0),
+    "balanced-cosine": pc.BalancedKMeans(3, max_size=0.45, metric="cosine", random_state=0),
     "minibatch": pc.MiniBatchKMeans(3, batch_size=32, random_state=0),
+    "minibatch-cosine": pc.MiniBatchKMeans(3, batch_size=32, metric="cosine", random_state=0),
     "kprototypes": pc.KPrototypes(3, random_state=0),
     **{
         f"mixture-{form}": pc.GaussianMixture(3, covariance_type=form, random_state=0)
         for form in ("full", "tied", "diag", "spherical")
     },
+    "mixture-gaps": pc.GaussianMixture(3, allow_missing=True, random_state=0),
     "lvq": pc.LVQ(2, random_state=0),
     "lvq-olvq1": pc.LVQ(2, rule="olvq1", learning_rate=0.1, random_state=0),
     "glvq": pc.GLVQ(2, random_state=0),
@@ -32,6 +36,11 @@ ESTIMATORS = {
 # The options of `protoclust fit` for each table model.
 TABLES = {
     "kmeans": "--method kmeans --columns age,spend,plan",
+    "cosine": "--method kmeans --metric cosine --scale --columns age,spend",
+    "manhattan": "--method kmeans --metric manhattan --columns age,spend",
+    "weighted": "--method kmeans --weights age --columns spend,plan",
+    "limited": "--max-size 60% --columns age,spend",
+    "balanced": "--balanced --columns age,spend",
     "minibatch": "--method minibatch --columns age,spend",
     "kprototypes": "--method kprototypes --columns age,spend,plan",
     "gmm": "--method gmm --columns age,spend",
@@ -50,6 +59,8 @@ def read_rows(path, name):
     """The rows and classes that the estimator of this name takes from a table."""
     table = pd.read_csv(path)
     rows = (table[["age", "spend"]] - [45, 3000]) / [10, 1000]
+    if name.endswith("gaps"):
+        rows.loc[::7, "age"] = np.nan
     is_mixed = name in ("kprototypes", "minkovdm")
     return rows.assign(plan=table["plan"]) if is_mixed else rows, table["plan"]
 

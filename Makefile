@@ -12,7 +12,7 @@ INSTALL := pip install --quiet --no-build-isolation --config-settings=build-dir=
 
 CHECKS := wheel git clang sanitize oldest newest arm no-avx
 
-.PHONY: demo test lint docs pictures bench front differential clean $(CHECKS:%=check-%)
+.PHONY: demo test lint docs pictures bench front differential quality clean $(CHECKS:%=check-%)
 
 demo: $(VENV)/installed
 	python examples/wine.py
@@ -48,6 +48,10 @@ front: $(VENV)/peers
 
 differential: $(VENV)/installed
 	python -m tests.kmeans.differential 100000
+
+# Default fits of random awkward problems, beside scikit-learn's, which are cached.
+quality: $(VENV)/installed
+	python -m tests.kmeans.quality 1000 --cache build/quality
 
 # Other builds, each in an environment of its own: see .ci/check.
 $(CHECKS:%=check-%): check-%:

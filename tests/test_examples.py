@@ -10,7 +10,7 @@ import pytest
 from tests.pages import OPTIONS, VARIES, run_page
 
 ROOT = Path(__file__).parents[1]
-PACKAGE = Path(importlib.import_module("protoclust.batch").__file__).parent
+PACKAGE = Path(importlib.import_module("protoclust.selection").__file__).parent
 SOURCES = sorted(PACKAGE.rglob("*.py"))
 
 

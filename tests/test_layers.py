@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import protoclust
-from protoclust import batch
+from protoclust import selection
 
-PACKAGE = Path(batch.__file__).parent
+PACKAGE = Path(selection.__file__).parent
 KERNELS = Path(__file__).parents[1] / "src" / "kernels"
 LAYERS = [
     ["_engine"],

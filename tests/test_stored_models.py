@@ -51,7 +51,7 @@ def mismatches(value, state=None, place=""):
             parameters = set()
     if state is None or value is None:
         return []
-    names = [*state.names.split(), *state.added]
+    names = [*state.names.split(), *state.added, *state.learned]
     declared = parameters | {state.renamed.get(name, name) for name in names}
     inner = {state.renamed.get(name, name): each for name, each in state.inner.items()}
     found = []
@@ -96,6 +96,16 @@ def test_a_fitted_table_model_holds_what_its_state_declares(name, tmp_path):
 @pytest.mark.parametrize("name", FILES)
 def test_a_stored_model_loads_with_all_of_todays_names(name):
     assert_declared(pc.load(FILES[name]))
+
+
+def test_older_files_claim_to_have_converged_only_where_that_is_certain():
+    assert pc.load(FOLDER / "0.1.0/kmeans.npz").converged_ is True
+    assert pc.load(FOLDER / "0.2.0/kmeans.npz").converged_ is False
+
+
+@pytest.mark.parametrize("name", ["KMeans", "GaussianMixture"])
+def test_an_unfitted_model_stays_unfitted(name, tmp_path):
+    assert vars(reload(getattr(pc, name)(), tmp_path)) == vars(getattr(pc, name)())
 
 
 def test_an_undeclared_name_is_noticed_and_still_saved(tmp_path):

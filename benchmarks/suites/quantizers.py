@@ -83,17 +83,22 @@ def one_feature(name: str, effort: float, peers: Any, target: float, margin: flo
     )
 
 
-CASES = [
-    Case(
-        "quantizer/product",
+def product(name: str, effort: float, target: float) -> Case:
+    return Case(
+        f"quantizer/{name}",
         lambda: contexts()[:65_536].copy(),
-        {OURS: lambda X: ours(256, split(X)), "faiss": faiss_quantizer},
-        3,
+        {OURS: lambda X: ours(256, split(X), effort=effort), "faiss": faiss_quantizer},
+        target,
         quality=lambda X, codebooks: squared_error(split(X), codebooks),
         shrink=lambda X: X[:1000],
         environments={"faiss": blas_environment()},
         quality_margin=0,
-    ),
+    )
+
+
+CASES = [
+    product("product", 1, 3),
+    product("quick", 0.25, 3.9),
     one_feature("optimum", 1, {"kmeans1d": optimal}, 15, 1e-9),  # Our centres are float32.
     one_feature("quick", 0.25, {"flash1dkmeans": flash}, 2, 0),
 ]

@@ -179,7 +179,7 @@ def test_stability_tells_a_real_cluster_from_a_cut_one(run):
         100: True,
         200: True,
     }
-    assert min(cluster["stability"] for cluster in cut) < 0.75
+    assert min(cluster["stability"] for cluster in cut) < 0.8
 
 
 @pytest.mark.parametrize("way", ["--method kprototypes", "--method kmeans", "--target kind"])

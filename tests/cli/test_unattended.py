@@ -16,6 +16,7 @@ from tests.tables.samples import true_groups
 
 METHODS = ["kmeans", "minibatch", "kprototypes", "gmm"]
 TIMED = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (.+?): (started|done, .*\d s)")
+PLANNED = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (plan:|  .+)")
 
 
 def test_progress_is_plain_timed_lines(run, capsys):
@@ -25,8 +26,15 @@ def test_progress_is_plain_timed_lines(run, capsys):
     assert not TIMED.search(run("fit customers.csv -k 3").err)
     KMeans(3, verbose=1).fit(VECTORS)
     lines = capsys.readouterr().err.split("\n")[:-1]
-    assert lines
-    assert all(map(TIMED.fullmatch, lines))
+    steps = [line for line in lines if not PLANNED.fullmatch(line)]
+    assert 0 < len(steps) < len(lines)
+    assert all(map(TIMED.fullmatch, steps))
+
+
+def test_a_quick_fit_does_not_claim_to_have_converged(run):
+    np.save("noise.npy", np.random.default_rng(0).normal(size=(30_000, 32)))
+    report = run("fit noise.npy -k 300 --effort 0.25 --json").json
+    assert (report["iterations"] < 5, report["converged"]) == (True, False)
 
 
 def test_json_describes_the_run_or_the_failure(run):

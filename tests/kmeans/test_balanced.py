@@ -19,7 +19,7 @@ from protoclust import BalancedKMeans, KMeans
 from protoclust._engine import isa as isa_module
 from protoclust.kmeans import balancing
 from protoclust.kmeans.local import LocalProblem
-from protoclust.kmeans.problem import Settings
+from protoclust.kmeans.options import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:Number of distinct clusters")
 
@@ -240,13 +240,13 @@ def test_scikit_learn_checks():
 
 
 def test_a_sample_comes_first_if_the_sizes_are_far_off(monkeypatch):
-    fit, n_rows = balancing.LimitedProblem.fit, []
+    fit, n_rows = balancing.Balance._transport, []
 
-    def record(problem, *arguments):
-        n_rows.append(problem.n_rows)
-        return fit(problem, *arguments)
+    def record(stage, restart, problem):
+        n_rows.append(problem.shape.n_rows)
+        return fit(stage, restart, problem)
 
-    monkeypatch.setattr(balancing.LimitedProblem, "fit", record)
+    monkeypatch.setattr(balancing.Balance, "_transport", record)
     X = make_blobs([2700, 200, 100], 2, center_box=(-1e4, 1e4), random_state=0)[0]
     model = BalancedKMeans(3, random_state=0).fit(X)
     assert n_rows == [120, 600, 3000]

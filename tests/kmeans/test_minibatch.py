@@ -107,3 +107,20 @@ def test_cosine(container):
     assert_array_equal(model.labels_, (rows @ model.cluster_centers_.T).argmax(1))
     assert model.inertia_ < 1.01 * KMeans(10, metric="cosine", random_state=0).fit(rows).inertia_
     assert model.partial_fit(container(rows)).inertia_ == -model.score(container(rows))
+
+
+@pytest.mark.parametrize(("first", "later"), [(400, 100), (20, 15_000)])
+def test_a_stream_that_leaves_groups_alone_does_not_lose_their_centres(first, later):
+    draws, means = np.random.default_rng(0), 20 * np.eye(4)
+    model = MiniBatchKMeans(4, random_state=0)
+    model.partial_fit(means.repeat(first // 4, axis=0) + draws.normal(size=(first, 4)))
+    for _ in range(30_000 // later):
+        model.partial_fit(means[0] + draws.normal(size=(later, 4)))
+    assert_allclose(model.cluster_centers_[model.predict(means)], means, atol=1.5)
+
+
+def test_a_stream_restarts_a_centre_that_has_never_won_a_row():
+    model = MiniBatchKMeans(2, init=[[0.0], [1e6]], random_state=0)
+    for _ in range(5):
+        model.partial_fit(np.arange(8.0)[:, None])
+    assert model.cluster_centers_.max() < 8

@@ -8,9 +8,10 @@ from scipy import sparse
 
 from protoclust import KMeans
 from protoclust._engine import isa as isa_module
-from protoclust.kmeans import online
+from protoclust.kmeans import tuning
 from protoclust.kmeans.local import LocalProblem
-from protoclust.kmeans.problem import Settings
+from protoclust.kmeans.options import Settings
+from tests.kmeans.online_oracle import PlainSearch
 from tests.kmeans.test_exactness import assert_same
 
 
@@ -21,58 +22,61 @@ def embeddings(n=4000, d=48, seed=0):
     return topics[(300 * rng.random(n) ** 2).astype(int)] + 0.5 * rng.normal(size=(n, d))
 
 
-def joining_cost(row, mean, noise, metric):
-    """The rise in error when a row joins 1 / noise others."""
+def search_both_ways(X, start, way, metric, n_batches, rates, interval):
+    """The kernels' centres, and the oracle after the same steps."""
+    kernels, k, is_sparse = isa_module.kernels, len(start), way == "sparse"
+    weights = np.random.default_rng(1).uniform(1, 2, len(X))
     if metric == "cosine":
-        return 2 - 2 * (np.linalg.norm(mean / noise + row) - np.linalg.norm(mean / noise))
-    return np.square(row - mean).sum() / (1 + noise)
-
-
-def plain_steps(X, weights, start, batches, rates, metric):
-    centres, masses, squares = start.copy(), np.zeros(len(start)), np.zeros(len(start))
-    labels, left = np.full(len(X), -1), np.zeros(len(X))  # the weight that each row still has
-    for batch, rate in zip(batches, rates, strict=True):
-        noises = np.where(masses > 0, squares / np.maximum(masses, 1e-99) ** 2, 1)
-        for row in batch:
-            costs = [
-                joining_cost(X[row], *pair, metric) for pair in zip(centres, noises, strict=True)
-            ]
-            if (own := labels[row]) >= 0:
-                share = min(left[row] / masses[own], 0.9)
-                others = (centres[own] - share * X[row]) / (1 - share)
-                noise = np.clip((noises[own] - share**2) / (1 - share) ** 2, 1e-9, 1)
-                costs[own] = joining_cost(X[row], others, noise, metric)
-            labels[row] = np.argmin(costs)
-        members = rate * weights[batch] * (labels[batch] == np.arange(len(start))[:, None])
-        sums = (1 - rate) * masses[:, None] * centres + members @ X[batch]
-        masses = (1 - rate) * masses + members.sum(1)
-        squares = (1 - rate) ** 2 * squares + np.square(members).sum(1)
-        centres[masses > 0] = sums[masses > 0] / masses[masses > 0, None]
-        left *= 1 - rate
-        left[batch] = rate * weights[batch]
-    return centres
+        X, start = (points / np.linalg.norm(points, axis=1, keepdims=True) for points in (X, start))
+    problem = LocalProblem(sparse.csr_array(X) if is_sparse else X, None, Settings(k, metric))
+    order = kernels.VisitOrder(len(X), None, weights, n_batches, 7)
+    if is_sparse:
+        means = kernels.SparseMeans(problem.rows, problem.team, k, order.batch_size)
+    else:
+        basis = np.linalg.qr(X[: X.shape[1]])[0] if way == "projected" else None
+        sizes = k, order.batch_size
+        means = kernels.DenseMeans(problem.rows, problem.team, *sizes, basis, way == "quantized")
+    loaded = problem.make_centres(k, start)
+    search = kernels.OnlineSearch(means, loaded, order, rates, interval, problem.stats, 1e9)
+    search.finish()
+    plain = PlainSearch(X, weights, start, n_batches, metric, is_sparse)
+    plain.run(order.rows_of(0, len(rates)).reshape(len(rates), -1), rates, interval)
+    return search.result(), plain
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("way", ["float", "quantized", "projected", "sparse"])
 def test_the_steps_equal_plain_numpy(isa, metric, way):
-    rng, kernels = np.random.default_rng(1), isa_module.kernels
-    X, weights = rng.normal(size=(240, 21)) * (rng.random((240, 21)) < 0.6), rng.uniform(1, 2, 240)
-    X /= np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else 1
-    problem = LocalProblem(sparse.csr_array(X) if way == "sparse" else X, None, Settings(3, metric))
-    order, rates = kernels.VisitOrder(240, None, weights, 4, 7), np.linspace(0.5, 0.1, 12)
-    batches = order.rows_of(0, 12).reshape(12, 60)
-    if way == "sparse":
-        means = kernels.SparseMeans(problem.rows, problem.team, 3, 60)
-    else:
-        basis = np.linalg.qr(X[:21])[0] if way == "projected" else None
-        means = kernels.DenseMeans(problem.rows, problem.team, 3, 60, basis, way == "quantized")
-    start = problem.make_centres(3, X[:3])
-    search = kernels.OnlineSearch(means, start, order, rates, 99, problem.stats, 1e9)
-    search.finish()
-    assert_allclose(
-        search.result(), plain_steps(X, weights, X[:3], batches, rates, metric), atol=1e-5
-    )
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(240, 21)) * (rng.random((240, 21)) < 0.6)
+    found, plain = search_both_ways(X, X[:3], way, metric, 4, np.linspace(0.5, 0.1, 12), 99)
+    assert_allclose(found, plain.centres, atol=1e-5)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("way", ["float", "projected", "sparse"])
+def test_the_splits_equal_plain_numpy(isa, metric, way):
+    rng = np.random.default_rng(2)
+    X = 3 * rng.normal(size=(12, 9)).repeat(30, axis=0) + rng.normal(size=(360, 9))
+    found, plain = search_both_ways(X, X[:60:5], way, metric, 3, np.linspace(0.6, 0.2, 15), 3)
+    assert plain.n_splits >= 3
+    assert_allclose(found, plain.centres, atol=1e-3)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("n", "k", "n_batches", "seed"), [(2000, 300, 4, 5), (240, 1100, 2, 3)])
+def test_the_short_lists_equal_plain_numpy(isa, metric, n, k, n_batches, seed):
+    """Neighbours share a run of centres, so that the lists do leave some near ones out.
+
+    A row that leaves a cluster of two can tie exactly. With these seeds, none does.
+    """
+    rng = np.random.default_rng(seed)
+    X, start = rng.normal(size=(n, 4)), rng.normal(size=(k, 4))
+    start = start[np.lexsort((start[:, 1], start[:, 0].round()))]
+    rates = np.full(2 * n_batches, 0.4)
+    found, plain = search_both_ways(X, start, "float", metric, n_batches, rates, 99)
+    assert plain.n_missed > 50
+    assert_allclose(found, plain.centres, atol=1e-4)
 
 
 @pytest.mark.parametrize("n", [1, 2, 64, 65, 1000])
@@ -88,7 +92,9 @@ def test_each_epoch_visits_each_row_once_in_a_new_order(n):
 def test_the_default_beats_lloyds_algorithm_and_more_effort_pays(isa, metric, container):
     X = container(embeddings())
     plain, quick, default = (
-        KMeans(150, metric=metric, random_state=0, **settings).fit(X).inertia_
+        sum(
+            KMeans(150, metric=metric, random_state=s, **settings).fit(X).inertia_ for s in range(3)
+        )
         for settings in ({"refine": False}, {"effort": 0.25}, {})
     )
     assert default < quick < 0.995 * plain
@@ -108,16 +114,15 @@ def test_threads_maps_and_dask_give_the_same_bits(
 ):
     X = embeddings(3000, 70).astype(np.float32)
     weights = np.random.default_rng(0).lognormal(0, 2, len(X)) if is_weighted else None
-    monkeypatch.setattr(online, "_LEAST_PROJECTED_WORK", 0)
-    monkeypatch.setattr(online, "_LEAST_PROJECTED_VALUES", 0)
-    monkeypatch.setattr(online, "_EXCESS", 1)
+    monkeypatch.setattr(tuning, "n_axes", lambda shape: 0 if shape.is_sparse else 32)
+    monkeypatch.setattr(tuning, "AXES_EXCESS", 1)
 
     def fit(rows, **more):
         return KMeans(140, random_state=0, **settings, **more).fit(rows, sample_weight=weights)
 
     expected = fit(X, n_jobs=1)
     assert_same(fit(X, algorithm="lloyd"), expected)
-    monkeypatch.setattr(online, "_WINDOW_BYTES", (100_000, 100_000))
+    monkeypatch.setattr(tuning, "WINDOW_BYTES", (100_000, 100_000))
     np.save(tmp_path / "rows.npy", X)
     assert_same(fit(np.load(tmp_path / "rows.npy", mmap_mode="r")), expected)
     assert_same(fit(da.from_array(X, (1100, 70))), expected)

@@ -68,7 +68,7 @@ def test_it_prunes_steep_spectra_and_not_flat_ones(isa, any_size):
     steep.label()
     assert steep.n_distances < 30 * 8000
     flat = np.random.default_rng(0).normal(size=(8000, 256))
-    assert pruning._choose_sketching(*arguments(flat), 1)[1].basis is None
+    assert pruning._choose_sketching(*arguments(flat), 1, None)[1].basis is None
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -77,7 +77,7 @@ def test_a_pruned_fit_has_the_bits_of_an_unpruned_one(isa, metric, monkeypatch):
     expected = KMeans(300, init=X[:300], max_iter=3, metric=metric).fit(X)
     monkeypatch.setattr(pruning, "_LEAST_WORK", 0)
 
-    def prune_always(rows, centres, team, least_gain):
+    def prune_always(rows, centres, team, least_gain, leading):
         return pruning.make_pruned_search(rows, centres, team, 0)
 
     monkeypatch.setattr("protoclust._engine.search.make_pruned_search", prune_always)

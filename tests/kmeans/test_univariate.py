@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from protoclust import KMeans
-from protoclust.kmeans import univariate
+from protoclust.kmeans import tuning
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -70,8 +70,8 @@ def test_fewer_cuts_and_a_coreset_come_close(monkeypatch):
     X = np.random.default_rng(0).standard_t(3, size=(300_000, 1))
     optimum = KMeans(8).fit(X).inertia_
     assert KMeans(8, effort=0.25).fit(X).inertia_ < 1.01 * optimum
-    monkeypatch.setattr(univariate, "_MOST_EXACT_ROWS", 1000)
-    monkeypatch.setattr(univariate, "_MOST_ROWS", 200_000)
+    monkeypatch.setattr(tuning, "MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr(tuning, "MOST_SORTED_ROWS", 200_000)
     model = KMeans(8, random_state=0).fit(X)
     assert model.inertia_ < 1.001 * optimum
     lazy = KMeans(8, random_state=0).fit(da.from_array(X, (70_000, 1)))

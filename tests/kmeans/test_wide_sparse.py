@@ -1,10 +1,11 @@
 """Very wide sparse rows, whose centres are read and moved in place."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import sparse
 
 from protoclust import KMeans, MiniBatchKMeans
@@ -132,11 +133,24 @@ def test_centres_that_are_not_finite_are_named():
         model.predict(wide)
 
 
-def test_steps_and_predictions_take_no_copy_of_the_centres():
+def test_a_step_takes_one_copy_of_the_centres_and_a_prediction_none():
     wide = narrow_and_wide()[2]
     model = MiniBatchKMeans(30, random_state=0, n_jobs=1).partial_fit(wide)
-    tracemalloc.start()
-    model.partial_fit(wide).predict(wide[:1])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < model.cluster_centers_.nbytes / 5
+    for call, n_copies in [(lambda: model.partial_fit(wide), 1), (lambda: model.predict(wide), 0)]:
+        tracemalloc.start()
+        call()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < (n_copies + 0.2) * model.cluster_centers_.nbytes
+
+
+@pytest.mark.parametrize(
+    "place", ["kmeans.trainer.Trainer._restart", "kmeans.local.LocalProblem.evaluate"]
+)
+def test_an_interrupted_step_is_not_taken(monkeypatch, place):
+    wide = narrow_and_wide()[2]
+    model, untouched = (MiniBatchKMeans(6, random_state=0).partial_fit(wide[:300]) for _ in "ab")
+    monkeypatch.setattr(f"protoclust.{place}", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        model.partial_fit(wide[300:])
+    assert_equal(vars(model), vars(untouched))

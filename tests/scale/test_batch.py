@@ -9,7 +9,8 @@ from scipy import sparse
 from sklearn import cluster
 from sklearn.base import clone
 
-from protoclust import GaussianMixture, KMeans, MiniBatchKMeans, batch, fit_many
+from protoclust import GaussianMixture, KMeans, MiniBatchKMeans, fit_many
+from protoclust.kmeans import tuning
 from tests.kmeans.test_exactness import assert_same
 
 rng = np.random.default_rng(0)
@@ -38,7 +39,7 @@ def test_results_equal_a_loop(many_threads, estimator):
 
 
 def test_every_kind_of_data_set(monkeypatch):
-    monkeypatch.setattr(batch, "_ALONE_WORK", 10_000)
+    monkeypatch.setattr(tuning, "SHARED_WORK", 10_000)
     X = SETS[0]
     sets = [X.tolist(), pd.DataFrame(X, columns=list("abc")), SETS[-1], sparse.csr_array(X), X]
     models = fit_many(KMeans(3, random_state=0), sets)
@@ -127,3 +128,25 @@ def test_plain_small_fits_equal_a_loop(isa, dtype):
     estimator = KMeans(8, refine=False, random_state=3)
     for model, X in zip(fit_many(estimator, sets), sets, strict=True):
         assert_same(model, clone(estimator).fit(X))
+
+
+@pytest.mark.parametrize(
+    "estimator", [KMeans(2, random_state=0), GaussianMixture(2, random_state=0)]
+)
+@pytest.mark.parametrize("most_copied", [0, 2**26])
+@pytest.mark.parametrize("view", [np.asarray, lambda rows: pd.DataFrame(rows, copy=False)])
+def test_an_iterator_may_refill_one_buffer_of_any_size(monkeypatch, estimator, most_copied, view):
+    monkeypatch.setattr("protoclust.batch.datasets._MOST_COPIED_BYTES", most_copied)
+    rng = np.random.default_rng(0)
+    sets, weights = rng.normal(size=(9, 300, 3)), rng.random((9, 300))
+
+    def refilled(arrays, view):
+        buffer = np.empty_like(arrays[0])
+        for array in arrays:
+            buffer[:] = array
+            yield view(buffer)
+
+    models = fit_many(estimator, refilled(sets, view), sample_weight=refilled(weights, np.asarray))
+    for model, X, own in zip(models, sets, weights, strict=True):
+        expected = clone(estimator).fit(view(X), sample_weight=own)
+        assert model.score(view(X)) == expected.score(view(X))

@@ -54,9 +54,8 @@ cdef class Sums(Arena):
         fit_bins(&self.weight_bins, weights, stats.n_rows)
         fit_bins(&self.value_bins, products, stats.n_rows * (1 + self.rounds))
 
-        if not self.weighs_only:
-            self.gaps_at = self.value_bins.n_levels * stride
-            self.weight_at = self.gaps_at + self.rows.has_gaps * self.weight_bins.n_levels * stride
+        self.gaps_at = 0 if self.weighs_only else self.value_bins.n_levels * stride
+        self.weight_at = self.gaps_at + self.rows.has_gaps * self.weight_bins.n_levels * stride
         self.cell_size = self.weight_at + round_up(self.weight_bins.n_levels, DOUBLE_LANES)
         self.n_shards = clamp(
             max(SHARD_BYTES // (8 * count * self.cell_size), ceil_div(8 * self.team.size, count)),
@@ -75,6 +74,11 @@ cdef class Sums(Arena):
     @cython.final
     cdef inline double* cell(self, Py_ssize_t shard, Py_ssize_t cluster) noexcept nogil:
         return self.cells + (shard * self.centres.count + cluster) * self.cell_size
+
+    @cython.final
+    cdef inline double weight_of(self, Py_ssize_t cluster) noexcept nogil:
+        """A cluster's mass in the units of the rows' own weights."""
+        return self.masses[cluster] / self.weight_scale
 
     @cython.final
     cdef void move(
@@ -189,6 +193,15 @@ cdef class Sums(Arena):
             guess = guess - excess / mass
             # A feature that none of the rows has observed stays where it is.
             store(mean + at, where_below(zero, mass, guess, load(self.centres.at(cluster) + at)))
+
+    @cython.final
+    cdef void weigh_features(self, Py_ssize_t cluster, double* weights) noexcept nogil:
+        """As `weight_of`, for each feature, of the rows that have observed it."""
+        cdef Py_ssize_t chunk
+        cdef Doubles low, mass
+        for chunk in range(self.centres.stride // DOUBLE_LANES):
+            mass = self.weigh_observed(self.cell(0, cluster), chunk * DOUBLE_LANES, &low)
+            store(weights + chunk * DOUBLE_LANES, mass / splat(<double> self.weight_scale))
 
     @cython.final
     cdef inline Doubles weigh_observed(

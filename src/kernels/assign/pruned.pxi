@@ -54,7 +54,8 @@ cdef class PrunedSearch(ShortlistSearch):
         self.rounding = ldexp(self.sketcher.n_leading + 16, -23)  # of a float32 tile's products
         if basis is not None:
             wide = basis.astype(np.float32).astype(np.float64)
-            self.skew = np.linalg.norm(np.einsum("ij,kj->ik", wide, wide) - np.eye(len(wide)))
+            excess = np.einsum("ij,kj->ik", wide, wide) - np.eye(len(wide))
+            self.skew = np.sqrt(np.square(excess).sum())  # This wakes no BLAS threads.
             self.rounding += ldexp(rows.n_features * sqrt(len(wide) * (1 + self.skew)), -23)
 
     cdef int prepare(self, double magnitude) except -1 nogil:

@@ -10,8 +10,8 @@ from libc.math cimport (
     log, log1p, nextafter, pow, sqrt, sqrtf,
 )
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport qsort
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset
+from libcpp.algorithm cimport sort
 from libcpp.atomic cimport atomic
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 

@@ -9,7 +9,12 @@ cdef inline uint64_t scramble(uint64_t bits) noexcept nogil:
 
 cdef inline double uniform(uint64_t seed, uint64_t counter) noexcept nogil:
     """A number in [0, 1)."""
-    cdef uint64_t bits = scramble(scramble(seed) + (counter + 1) * 0x9E3779B97F4A7C15ULL)
+    return scrambled_uniform(scramble(seed), counter)
+
+
+cdef inline double scrambled_uniform(uint64_t scrambled_seed, uint64_t counter) noexcept nogil:
+    """The same, for a loop that has scrambled its seed beforehand."""
+    cdef uint64_t bits = scramble(scrambled_seed + (counter + 1) * 0x9E3779B97F4A7C15ULL)
     return <int64_t> (bits >> 11) * (1.0 / 9007199254740992.0)
 
 

@@ -17,5 +17,22 @@ cdef inline Ranked least_ranked(Ranked a, Ranked b) noexcept nogil:
     return b if compare_ranked(&b, &a) < 0 else a
 
 
-cdef inline void sort_ranked(Ranked* items, Py_ssize_t count) noexcept nogil:
-    qsort(items, count, sizeof(Ranked), compare_ranked)
+cdef inline void insert_ranked(Ranked* items, Py_ssize_t count, Ranked item) noexcept nogil:
+    """Put an item among `count` sorted ones, if it comes before the last, which then drops out."""
+    cdef Py_ssize_t place = count
+    while place and compare_ranked(&item, items + place - 1) < 0:
+        if place < count:
+            items[place] = items[place - 1]
+        place -= 1
+        items[place] = item
+
+
+cdef bint sorts_before(const Ranked& a, const Ranked& b) noexcept nogil:
+    """NaN comes last, because the sort is safe only under a total order."""
+    if a.key < b.key or a.key > b.key:
+        return a.key < b.key
+    return a.index < b.index if isnan(a.key) == isnan(b.key) else isnan(b.key)
+
+
+cdef void sort_ranked(Ranked* items, Py_ssize_t count) noexcept nogil:
+    sort(items, items + count, sorts_before)

@@ -24,9 +24,10 @@ cdef inline void add_term(ExactSum* total, double term) noexcept nogil:
 
 
 cdef inline void add_product(ExactSum* total, double a, double b) noexcept nogil:
+    cdef double rest = fma(a, b, -(a * b)) if a != 1 else 0
     add_term(total, a * b)
-    if a != 1:
-        add_term(total, fma(a, b, -(a * b)))
+    if rest:
+        add_term(total, rest)
 
 
 cdef void merge_total(ExactSum* total, const ExactSum* other) noexcept nogil:
@@ -51,3 +52,28 @@ cdef double sum_totals(const ExactSum* totals, Py_ssize_t count) noexcept nogil:
         if total.digits[index]:
             value += ldexp(total.digits[index], 32 * index - 1074)
     return value
+
+
+cdef bytes total_as_bytes(const ExactSum* totals, Py_ssize_t count):
+    """Several totals together, in a form that can travel to another process."""
+    cdef ExactSum total
+    cdef Py_ssize_t index
+    memset(&total, 0, sizeof(ExactSum))
+    for index in range(count):
+        merge_total(&total, totals + index)
+    return (<const char*> &total)[: sizeof(ExactSum)]
+
+
+cdef int add_totals(ExactSum* total, others) except -1:
+    cdef bytes other
+    for other in others:
+        merge_total(total, <const ExactSum*> <const char*> other)
+    return 0
+
+
+def join_totals(totals):
+    """The value of several totals that have travelled as bytes."""
+    cdef ExactSum total
+    memset(&total, 0, sizeof(ExactSum))
+    add_totals(&total, totals)
+    return sum_totals(&total, 1)

@@ -99,20 +99,26 @@ cdef class Centres(Arena):
 
     @cython.final
     cdef void move(self, Py_ssize_t centre, double* target) noexcept nogil:
-        """Move a centre to `target`, after taking modes, normalizing and rounding it as needed."""
+        """Move a centre to `target`, after making that a point where a centre may lie."""
+        if self.constrain(target):
+            self.jump(centre, target)
+
+    @cython.final
+    cdef bint constrain(self, double* target) noexcept nogil:
+        """Take modes, normalize and round as needed. Return False if there is no such point."""
         cdef Py_ssize_t feature
         cdef double factor
         self.keep_modes(target)
         if self.metric == COSINE:
             factor = unit_factor(target, self.n_features)
             if factor == 0:  # Rows that cancel out have no direction.
-                return
+                return False
             for feature in range(self.n_features):
                 target[feature] *= factor
         if self.single:
             for feature in range(self.n_features):
                 target[feature] = <float> target[feature]
-        self.jump(centre, target)
+        return True
 
     @cython.final
     cdef void keep_modes(self, double* target) noexcept nogil:
@@ -143,7 +149,7 @@ cdef class Centres(Arena):
     cdef inline void mark(self, Py_ssize_t centre, double shift) noexcept nogil:
         self.moved[centre], self.shifts[centre] = True, shift
         if self.keeps_norms:
-            squared_norms(self.at(centre), 0, self.n_features, 1, self.terms + centre)
+            squared_norm(self.at(centre), self.n_features, self.terms + centre)
 
     @cython.final
     cdef inline double cost_between(self, Py_ssize_t centre, Py_ssize_t other) noexcept nogil:
@@ -152,6 +158,16 @@ cdef class Centres(Arena):
     @cython.final
     cdef inline double cost_from(self, const double* point, Py_ssize_t centre) noexcept nogil:
         return exact_cost(self.metric, point, 1, <const double*> self.at(centre), self.n_features)
+
+    @cython.final
+    cdef inline double rounding_cost(self) noexcept nogil:
+        """The most that a row costs from a centre that lies on it. Unit vectors are rounded."""
+        return 0 if self.metric != COSINE else 2.0**-44 if self.single else 2.0**-88
+
+    @cython.final
+    cdef void copy_from(self, Centres other) noexcept nogil:
+        """Take the values of as many other centres, to read them with `at`."""
+        memcpy(self.values, other.values, self.count * self.stride * sizeof(double))
 
     @cython.final
     cdef void forget_moves(self) noexcept nogil:
@@ -171,6 +187,7 @@ cdef class Centres(Arena):
 
     cdef double magnitude(self) noexcept nogil:
         """At least the largest absolute value, or infinity if one is not finite."""
-        cdef Statistics stats = Statistics(ValueRange(0, 0), ValueRange(0, 0), True, False, 0, 0, 0)
+        cdef ValueRange empty = ValueRange(0, 0)
+        cdef Statistics stats = Statistics(empty, empty, True, False, 0, 0, 0, 0)
         scan(<const double*> self.values, self.count * self.stride, &stats, splat(0.0))
         return stats.values.largest if stats.finite else INFINITY

@@ -18,11 +18,17 @@ cdef inline void move_row(
 
 
 cdef inline void add_row(
-    double* sums, Source row, double weight, Py_ssize_t n_features
+    double* sums, Source row, double weight, const double* fill, Py_ssize_t n_features
 ) noexcept nogil:
     cdef Py_ssize_t part
+    cdef Doubles values
     for part in range(ceil_div(n_features, DOUBLE_LANES)):
-        add_to(sums + part * DOUBLE_LANES, load_part(row, part, n_features) * splat(weight))
+        values = load_part(row, part, n_features)
+        if fill:
+            values = where_below(
+                values, splat(<double> INFINITY), values, load(fill + part * DOUBLE_LANES)
+            )
+        add_to(sums + part * DOUBLE_LANES, values * splat(weight))
 
 
 cdef inline void read_row(
@@ -79,14 +85,17 @@ cdef class DenseRows(Rows):
         else:
             return cost_of_row(self, self.doubles(row * width), factor, centre)
 
-    cdef void add_to(self, Py_ssize_t row, double weight, double* sums) noexcept nogil:
+    cdef void add_to(
+        self, Py_ssize_t row, double weight, double* sums, const double* fill
+    ) noexcept nogil:
         cdef Py_ssize_t width = self.n_features
+        weight, fill = weight * self.factor(row), fill if self.has_gaps else NULL
         if self.single:
-            add_row(sums, self.floats(row * width), weight * self.factor(row), width)
+            add_row(sums, self.floats(row * width), weight, fill, width)
         elif self.narrow:
-            add_row(sums, self.narrows(row * width), weight * self.factor(row), width)
+            add_row(sums, self.narrows(row * width), weight, fill, width)
         else:
-            add_row(sums, self.doubles(row * width), weight * self.factor(row), width)
+            add_row(sums, self.doubles(row * width), weight, fill, width)
 
     cdef void move(self, Py_ssize_t row, const Move* move) noexcept nogil:
         cdef Py_ssize_t width = self.n_features

@@ -220,8 +220,10 @@ cdef class Rows(Arena):
         """The cost that defines which centre is nearest."""
         missing_override("Rows.cost")
 
-    cdef void add_to(self, Py_ssize_t row, double weight, double* sums) noexcept nogil:
-        """Add the row times `weight` to plain sums."""
+    cdef void add_to(
+        self, Py_ssize_t row, double weight, double* sums, const double* fill
+    ) noexcept nogil:
+        """Add the row times `weight` to plain sums. Its gaps count as the values of `fill`."""
         missing_override("Rows.add_to")
 
     cdef void move(self, Py_ssize_t row, const Move* move) noexcept nogil:

@@ -38,6 +38,20 @@ cdef void squared_norms(
         terms[lane].high, terms[lane].low = highs[lane], lows[lane]
 
 
+cdef void squared_norm(const double* values, Py_ssize_t width, SparseTerms* terms) noexcept nogil:
+    """The same for one centre that is padded to whole vectors. Its zeros add nothing."""
+    cdef double value, high = 0, low = 0
+    cdef Py_ssize_t chunk
+    cdef unsigned lanes
+    for chunk in range(ceil_div(width, DOUBLE_LANES)):
+        lanes = below(absolute(load(values + chunk * DOUBLE_LANES)), splat(1e-200))
+        lanes = ~lanes & first_lanes(DOUBLE_LANES)
+        while lanes:
+            value, lanes = values[chunk * DOUBLE_LANES + lowest_bit(lanes)], lanes & (lanes - 1)
+            add_compensated(&high, &low, value * value)
+    terms.high, terms.low = high, low
+
+
 @cython.final
 cdef class SparseRows(Rows):
     cdef const int32_t* columns
@@ -163,10 +177,14 @@ cdef class SparseRows(Rows):
             add_compensated(&high, &low, coordinate * coordinate)
         return stored + max(0.0, (terms.high - high) + (terms.low - low)) * terms.scale ** 2
 
-    cdef void add_to(self, Py_ssize_t row, double weight, double* sums) noexcept nogil:
+    cdef void add_to(
+        self, Py_ssize_t row, double weight, double* sums, const double* fill
+    ) noexcept nogil:
         cdef Py_ssize_t entry
+        cdef double value
         for entry in range(self.start(row), self.start(row + 1)):
-            sums[self.columns[entry]] += self.value(entry) * (weight * self.factor(row))
+            value = fill[self.columns[entry]] if isnan(self.value(entry)) else self.value(entry)
+            sums[self.columns[entry]] += value * (weight * self.factor(row))
 
     cdef void move(self, Py_ssize_t row, const Move* move) noexcept nogil:
         cdef Py_ssize_t entry

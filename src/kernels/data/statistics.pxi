@@ -4,6 +4,7 @@ cdef struct Statistics:
     ValueRange values, weights
     bint finite, negative  # whether all values are finite, and whether any is below 0
     double n_rows, total_weight, n_weighted  # The last counts rows of positive weight.
+    double least_weight
 
 
 @cython.final
@@ -15,6 +16,7 @@ cdef class StatisticsPass(Arena):
     cdef Ranges value_ranges, row_ranges
     cdef Statistics* partials  # by worker
     cdef ExactSum* total_weights
+    cdef readonly bytes exact_weight  # the total weight, for `join_totals`
 
     def __init__(self, Rows rows not None, Team team not None):
         self.rows, self.team = rows, team
@@ -23,30 +25,33 @@ cdef class StatisticsPass(Arena):
         cdef Statistics stats
         with nogil:
             self.run(&stats)
+        self.exact_weight = total_as_bytes(self.total_weights, self.team.size)
         return stats
 
     cdef int run(self, Statistics* stats) except -1 nogil:
         cdef Py_ssize_t worker, n_rows = self.rows.n_rows
         cdef ValueRange empty = ValueRange(0, 1 << 20)
-        stats[0] = Statistics(empty, empty, True, False, n_rows, 0, 0)
+        stats[0] = Statistics(empty, empty, True, False, n_rows, 0, 0, INFINITY)
         self.partials = <Statistics*> self.allocate(self.team.size, sizeof(Statistics))
         for worker in range(self.team.size):
             self.partials[worker] = stats[0]
         self.value_ranges = split(self.rows.n_values, 1 << 17)
         self.team.run(<Task> self.scan_values, <void*> self, self.value_ranges.count)
+        self.total_weights = <ExactSum*> self.allocate(self.team.size, sizeof(ExactSum))
         if self.rows.weights:
-            self.total_weights = <ExactSum*> self.allocate(self.team.size, sizeof(ExactSum))
             self.row_ranges = split(n_rows, 1 << 14)
             self.team.run(<Task> self.scan_weights, <void*> self, self.row_ranges.count)
-            stats.total_weight = sum_totals(self.total_weights, self.team.size)
         else:
-            stats.weights, stats.total_weight, stats.n_weighted = ValueRange(1, 0), n_rows, n_rows
+            stats.weights, stats.least_weight, stats.n_weighted = ValueRange(1, 0), 1, n_rows
+            add_term(self.total_weights, n_rows)
+        stats.total_weight = sum_totals(self.total_weights, self.team.size)
         for worker in range(self.team.size):
             stats.values = join(stats.values, self.partials[worker].values)
             stats.weights = join(stats.weights, self.partials[worker].weights)
             stats.finite &= self.partials[worker].finite
             stats.negative |= self.partials[worker].negative
             stats.n_weighted += self.partials[worker].n_weighted
+            stats.least_weight = min(stats.least_weight, self.partials[worker].least_weight)
         if self.rows.has_gaps:
             stats.finite = stats.values.largest < INFINITY
         if self.rows.metric == COSINE:  # Unit vectors are summed to this many bits.
@@ -70,6 +75,7 @@ cdef class StatisticsPass(Arena):
         cdef Py_ssize_t row
         for row in range(start_of(self.row_ranges, task), stop_of(self.row_ranges, task)):
             weight = self.rows.weights[row]
+            stats.least_weight = min(stats.least_weight, weight)
             if weight > 0:
                 stats.weights = join(stats.weights, ValueRange(weight, finest_bit(weight)))
                 stats.n_weighted += 1

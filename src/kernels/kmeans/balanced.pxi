@@ -53,10 +53,6 @@ cdef class BalancedOnlineSearch(OnlineSearch):
         found = [cluster.penalty for cluster in self.means.averages[: self.n_clusters]]
         return np.array(found) / scale / scale
 
-    cdef bint is_far(self, Py_ssize_t cluster) noexcept nogil:
-        """A far row gets a centre only if it may have that centre nearly to itself."""
-        return self.least * self.order.n_items <= 1 and OnlineSearch.is_far(self, cluster)
-
     cdef void update_penalties(self) noexcept nogil:
         cdef Py_ssize_t cluster, member
         cdef double margins = 0, mass = 0, weight = 0, lowest = 0, change

@@ -43,18 +43,18 @@ cdef class Breathing(LocalSearch):
     def __init__(self, Lloyd lloyd not None, BreathingLimits limits, uint64_t seed):
         self.lloyd, self.passes, self.centres = lloyd, lloyd.passes, lloyd.centres
         self.n_clusters = self.centres.count - limits.depth
-        self.limits, self.seed = limits, seed
+        self.limits, self.seed, lloyd.keeps_inertia = limits, seed, True
         self.best = Centres(self.passes.rows, self.centres.count)
 
     cdef int run(self) except -1 nogil:
         cdef Py_ssize_t depth = self.limits.depth, failures = 0
         cdef double inertia
         self.prepare()
-        self.lloyd.converge(self.lloyd.max_iter)
+        self.lloyd.converge(self.lloyd.rule.max_iter)
         self.remember(self.lloyd.measure_clusters(self.draw_seed()))
         while (
             self.n_iter < self.limits.iterations and failures < self.limits.patience
-            and self.best_inertia > 0
+            and not self.lloyd.is_perfect()
         ):
             if failures % 2 and failures > 4:
                 self.shake(depth, failures)
@@ -196,10 +196,9 @@ cdef class Breathing(LocalSearch):
             self.partners[centre] = Ranked(cost, best.index)
 
     cdef void remember(self, double inertia) noexcept nogil:
-        cdef Py_ssize_t count = self.centres.count
         self.best_inertia = inertia
-        memcpy(self.best.values, self.centres.values, count * self.centres.stride * sizeof(double))
-        memcpy(self.best_idle, self.lloyd.idle, count)
+        self.best.copy_from(self.centres)
+        memcpy(self.best_idle, self.lloyd.idle, self.centres.count)
 
     cdef int recall(self) except -1 nogil:
         cdef Py_ssize_t centre

@@ -59,14 +59,11 @@ cdef class BlockWorker(LocalPasses):
 
     def total_cost(self, reference):
         cdef bint to_reference = reference is not None
-        cdef Py_ssize_t worker
         if to_reference:
             jump_to(self.reference, reference)
         with nogil:
             self.measure(to_reference)
-        for worker in range(1, self.team.size):
-            merge_total(self.totals, self.totals + worker)
-        return [as_bytes(self.totals, sizeof(ExactSum))]
+        return [total_as_bytes(self.totals, self.team.size)]
 
     def farthest(self, Py_ssize_t count):
         """(minus the cost, row number, values) of up to `count` rows."""
@@ -90,6 +87,18 @@ cdef class BlockWorker(LocalPasses):
             for cluster in range(self.centres.count) if flags[cluster]
         ])
         return [partials]
+
+    def sample(self, bytes rates not None, uint64_t seed):
+        """The first row's number, and the values, weights and labels of the rows that are drawn."""
+        cdef ClusterSample sample
+        self.keep_costs()
+        with nogil:
+            self.measure(False)
+        sample = self.draw_rows(<const Rates*> <const char*> rates, seed)
+        self.cost_array = None
+        self.costs = NULL
+        values = self.rows.sources[0][sample.indices]
+        return [(self.first_row, values, sample.weights, sample.labels)]
 
 
 cdef cell_columns(Sums sums):
@@ -138,7 +147,7 @@ cdef class DistributedPasses(Passes):
     cdef int add_costs(self, bint to_reference) except -1 nogil:
         with gil:
             reference = exact_values(self.reference) if to_reference else None
-            add_answers(self.totals, self.ask(exact_values(self.centres), "total_cost", reference))
+            add_totals(self.totals, self.ask(exact_values(self.centres), "total_cost", reference))
         return 0
 
     cdef int add_errors(self, const char* stale, uint64_t seed) except -1 nogil:
@@ -156,6 +165,15 @@ cdef class DistributedPasses(Passes):
                 merge_error(self.partials + cluster, partial)
                 partial += 1
         return 0
+
+    cdef ClusterSample draw_rows(self, const Rates* rates, uint64_t seed):
+        question = "sample", as_bytes(rates, self.centres.count * sizeof(Rates)), seed
+        _, *columns = zip(*sorted(self.ask(exact_values(self.centres), *question)))
+        values, weights, labels = map(np.concatenate, columns)
+        rows = DenseRows(values).use_metric(self.rows.metric, self.team)
+        if self.rows.has_gaps:
+            rows.allow_gaps(self.rows.fill_array, self.team)
+        return ClusterSample(rows, np.arange(len(values)), weights, labels)
 
     cdef FarthestRows* find_farthest(self, Py_ssize_t count) except NULL nogil:
         with gil:
@@ -178,18 +196,3 @@ cdef class DistributedPasses(Passes):
             (<Rows?> DenseRows(found).use_metric(self.rows.metric, self.team)).read(0, values)
         self.rows.fill_gaps(values)
         return 0
-
-
-cdef int add_answers(ExactSum* total, answers) except -1:
-    cdef bytes answer
-    for answer in answers:
-        merge_total(total, <const ExactSum*> <const char*> answer)
-    return 0
-
-
-def join_totals(answers):
-    """The sum of several `BlockWorker.total_cost` answers."""
-    cdef ExactSum total
-    memset(&total, 0, sizeof(ExactSum))
-    add_answers(&total, answers)
-    return sum_totals(&total, 1)

@@ -5,7 +5,8 @@ cdef class LocalPasses(Passes):
     cdef Py_ssize_t first_row  # among all the rows, wherever they are
     cdef Ranges ranges
     cdef bint to_reference
-    cdef double* costs  # where `measure` leaves each row's, if not NULL
+    cdef cnp.ndarray cost_array
+    cdef double* costs  # where the passes that measure leave each row's, if not NULL
     cdef FarthestRows* farthest  # by worker
     cdef const char* stale
     cdef uint64_t seed
@@ -42,6 +43,11 @@ cdef class LocalPasses(Passes):
         self.search.sums, self.sums.labels = self.sums, self.search.labels
         return 0
 
+    cdef int keep_costs(self) except -1:
+        self.cost_array = np.empty(self.rows.n_rows)
+        self.costs = <double*> cnp.PyArray_DATA(self.cost_array)
+        return 0
+
     cdef int prepare(self, const Statistics* stats) except -1 nogil:
         self.sums.prepare(stats)
         return self.search.prepare(max(stats.values.largest, self.centres.magnitude()))
@@ -72,7 +78,7 @@ cdef class LocalPasses(Passes):
             else:
                 cost = self.own_cost(row)
             add_product(self.totals + worker, self.rows.weight(row), cost)
-            if self.costs:
+            if self.costs and not self.to_reference:
                 self.costs[row] = cost
 
     cdef int add_errors(self, const char* stale, uint64_t seed) except -1 nogil:
@@ -82,19 +88,36 @@ cdef class LocalPasses(Passes):
     @cython.final
     cdef void add_errors_in_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef ClusterError* partials = self.partials + worker * self.centres.count
-        cdef Py_ssize_t row, label
+        cdef ClusterError* partial
+        cdef Py_ssize_t row
+        cdef const int32_t* labels = self.search.labels
+        cdef const char* stale = self.stale
+        cdef double* costs = self.costs
         cdef uint64_t seed = self.seed, first_row = self.first_row
-        cdef double error, draw
-        cdef Ranked drawn
+        cdef double cost, weight, draw
         for row in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
-            label = self.search.labels[row]
-            if self.stale[label]:
-                error = self.rows.weight(row) * self.own_cost(row)
-                add_term(&partials[label].error, error)
+            if not stale[labels[row]]:
+                continue
+            partial, weight = partials + labels[row], self.rows.weight(row)
+            cost = self.own_cost(row)
+            add_product(&partial.error, weight, cost)
+            partial.n_rows += weight > 0
+            if costs:
+                costs[row] = cost
+            if seed:
                 draw = 1 - uniform(seed, first_row + row)
-                if -error < partials[label].pick.key * draw * 0.999:  # spares most divisions
-                    drawn = Ranked(-error / draw, first_row + row)
-                    partials[label].pick = least_ranked(partials[label].pick, drawn)
+                if -weight * cost < partial.pick.key * draw * 0.999:  # spares most divisions
+                    partial.pick = least_ranked(
+                        partial.pick, Ranked(-weight * cost / draw, first_row + row)
+                    )
+
+    cdef ClusterSample draw_rows(self, const Rates* rates, uint64_t seed):
+        cdef CoresetSampler sampler = CoresetSampler(
+            self.rows, self.team, seed, self.first_row, self.cost_array, Rates(0, 0, 0)
+        )
+        sampler.rates, sampler.labels = rates, self.search.labels
+        indices, weights = sampler.draw()
+        return ClusterSample(self.rows, indices, weights, self.search.label_array[indices])
 
     cdef FarthestRows* find_farthest(self, Py_ssize_t count) except NULL nogil:
         cdef Py_ssize_t worker, place
@@ -119,6 +142,6 @@ cdef class LocalPasses(Passes):
         cdef double cost
         for row in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
             cost = self.own_cost(row)
-            if cost > 0 and self.rows.weight(row) > 0:
+            if cost > self.centres.rounding_cost() and self.rows.weight(row) > 0:
                 offer(&farthest, self.rows, Ranked(-cost, row))
         self.farthest[worker] = farthest

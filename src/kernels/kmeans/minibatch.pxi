@@ -19,7 +19,7 @@ cdef class MiniBatchStep(RunningMeans):
         self.room = self.room or self.centres.stride
         self.means = <double*> self.allocate(self.team.size * self.room, sizeof(double))
         for row in range(rows.n_rows):
-            self.visits[row] = Visit(row, rows.weight(row), 0, 0)
+            self.visits[row] = Visit(row, rows.weight(row), 0)
         search.prepare(max(stats.values.largest, self.centres.magnitude()))
 
     def step(self, cnp.ndarray masses not None):
@@ -60,5 +60,7 @@ cdef class MiniBatchStep(RunningMeans):
         for index in range(self.centres.stride):
             mean[index] = old_share * centre[index]
         for index in range(count):
-            self.passes.rows.add_to(members[index], self.share_of(members[index], cluster), mean)
+            self.passes.rows.add_to(
+                members[index], self.share_of(members[index], cluster), mean, centre
+            )
         self.centres.move(cluster, mean)

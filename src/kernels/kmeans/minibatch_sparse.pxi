@@ -1,6 +1,8 @@
 # Mini-batch k-means for very wide sparse rows. A centre is a scale times its values, so that a step
 # takes time in proportion to what its rows store.
 
+cdef double LEAST_SCALE = 1e-4  # A centre's scale is multiplied into its values below this.
+
 cdef enum:
     MERGED_COLUMNS = 1 << 15  # Sparse rows are summed this many columns at a time.
 

@@ -1,10 +1,10 @@
 # The online search: mini-batch steps on moving averages that forget, while centres that are cheap
 # to remove go to split long clusters. This is e-means (Bessa and others, arXiv 2611.09501), with
-# Hartigan's criterion for the labels and with centres for far rows.
+# Hartigan's criterion for the labels.
 
 cdef double SPLIT_GAIN = 2 / M_PI  # the share of a Gaussian's variance that halving it removes
 cdef double CHEAP = 0.3  # A centre may go if removing it costs less than this share of the median.
-cdef double LONG = 4, FAR = 2  # Any may go for a split or a far row that gains this many medians.
+cdef double LONG = 4  # Any centre may go for a split that gains this many medians.
 cdef double SPLITTING_STEPS = 0.9  # The remaining steps let the last splits settle.
 
 
@@ -54,7 +54,7 @@ cdef class OnlineSearch(LocalSearch):
         self.rates = <double*> contents(rates, cnp.NPY_FLOAT64, self.n_steps)
         self.decays = <double*> cnp.PyArray_DATA(self.decay_array)
         self.stop_fetched = self.n_steps if fetch is None else 0
-        self.ranges, self.typical = split(order.batch_size, means.task_size), INFINITY
+        self.ranges = split(order.batch_size, means.task_size)
         # A row is a negligible share of a large cluster, but its leading coordinates still help.
         if self.n_steps > order.n_batches and (means.n_kept or order.n_items < 500 * start.count):
             self.last_visits = <LastVisit*> self.allocate(order.n_items, sizeof(LastVisit))
@@ -73,7 +73,8 @@ cdef class OnlineSearch(LocalSearch):
             self.means.team.run(<Task> self.label_range, <void*> self, self.ranges.count)
             self.means.update(1 - self.rates[self.step], self.rates[self.step])
             self.update_penalties()
-            self.relocate()
+            if (self.step + 1) % self.interval == 0 and self.step < SPLITTING_STEPS * self.n_steps:
+                self.relocate()
             self.step += 1
             if self.report is not None:
                 with gil:
@@ -100,7 +101,7 @@ cdef class OnlineSearch(LocalSearch):
                 row = self.order.row_of(item)
             else:
                 row = (self.step - self.first_fetched) * self.order.batch_size + member
-            self.means.visits[member] = Visit(row, self.order.weight_of(item), 0, 0)
+            self.means.visits[member] = Visit(row, self.order.weight_of(item), 0)
             self.means.rows.fetch(row)
             if self.last_visits:
                 prefetch(self.last_visits + max(item, 0))
@@ -139,11 +140,6 @@ cdef class OnlineSearch(LocalSearch):
         return max(averages.removal_cost, averages.largest_margin / self.order.n_batches)
 
     @cython.final
-    cdef inline double far_gain(self, Py_ssize_t cluster) noexcept nogil:
-        """What the cluster's farthest row gains from a centre of its own, in an average batch."""
-        return -self.means.averages[cluster].farthest.key / self.order.n_batches
-
-    @cython.final
     cdef inline double split_gain(self, Py_ssize_t cluster) noexcept nogil:
         return SPLIT_GAIN * self.means.masses[cluster] * self.means.averages[cluster].variance
 
@@ -155,22 +151,17 @@ cdef class OnlineSearch(LocalSearch):
 
     cdef void relocate(self) noexcept nogil:
         """Move the centres that are cheapest to remove to where they gain most."""
-        cdef Py_ssize_t cluster, place, spare, n_gains = 0
+        cdef Py_ssize_t cluster, place, spare = 0, n_gains = 0
         cdef double gain
-        cdef bint splits = self.step < SPLITTING_STEPS * self.n_steps
-        splits &= (self.step + 1) % self.interval == 0
-        if splits or self.step == 0:
-            self.rank_by_cost()
         for cluster in range(self.n_clusters):
-            gain = self.far_gain(cluster) if self.is_far(cluster) else 0
-            if splits and self.split_gain(cluster) > 0:
-                gain = max(gain, self.split_gain(cluster) + self.size_gain(cluster))
-            if gain > 0:
+            gain = self.size_gain(cluster)
+            self.by_cost[cluster] = Ranked(self.removal_cost(cluster) + gain, cluster)
+            gain += self.split_gain(cluster)
+            if self.split_gain(cluster) > 0 and gain > 0:
                 self.by_gain[n_gains], n_gains = Ranked(-gain, cluster), n_gains + 1
-        if n_gains and not splits:
-            self.rank_by_cost()
+        sort_ranked(self.by_cost, self.n_clusters)
         sort_ranked(self.by_gain, n_gains)
-        spare = 0
+        self.typical = self.by_cost[self.n_clusters // 2].key
         for place in range(n_gains):
             cluster, gain = self.by_gain[place].index, -self.by_gain[place].key
             while spare < self.n_clusters and (
@@ -179,24 +170,10 @@ cdef class OnlineSearch(LocalSearch):
                 spare += 1
             if spare == self.n_clusters or not gain > self.by_cost[spare].key:
                 break
-            if self.has_moved(cluster):
-                continue
-            if self.is_far(cluster) and gain == self.far_gain(cluster):
-                self.take_far_row(cluster, self.by_cost[spare].index)
-            elif self.by_cost[spare].key < CHEAP * self.typical or gain > LONG * self.typical:
+            if not self.has_moved(cluster) and (
+                self.by_cost[spare].key < CHEAP * self.typical or gain > LONG * self.typical
+            ):
                 self.split(cluster, self.by_cost[spare].index)
-
-    cdef void rank_by_cost(self) noexcept nogil:
-        cdef Py_ssize_t cluster
-        for cluster in range(self.n_clusters):
-            self.by_cost[cluster] = Ranked(
-                self.removal_cost(cluster) + self.size_gain(cluster), cluster
-            )
-        sort_ranked(self.by_cost, self.n_clusters)
-        self.typical = self.by_cost[self.n_clusters // 2].key
-
-    cdef bint is_far(self, Py_ssize_t cluster) noexcept nogil:
-        return self.far_gain(cluster) > FAR * self.typical > 0
 
     @cython.final
     cdef inline bint has_moved(self, Py_ssize_t cluster) noexcept nogil:
@@ -211,15 +188,6 @@ cdef class OnlineSearch(LocalSearch):
         self.means.averages[spare] = averages[0]
         self.means.masses[spare] = self.means.masses[cluster] = self.means.masses[cluster] / 2
         self.means.split(cluster, spare, sqrt(SPLIT_GAIN * averages.variance))
-
-    cdef void take_far_row(self, Py_ssize_t cluster, Py_ssize_t spare) noexcept nogil:
-        cdef Ranked farthest = self.means.averages[cluster].farthest
-        cdef double mass = self.rates[self.step] * self.means.visits[farthest.index].weight
-        self.means.masses[spare] = mass
-        self.means.averages[spare] = Cluster(
-            mass * mass, 1, 0, 0, 0, -farthest.key, Ranked(0, 0), self.step, self.neutral_penalty
-        )
-        self.means.place(spare, farthest.index)
 
     cdef void write_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Py_ssize_t cluster, feature

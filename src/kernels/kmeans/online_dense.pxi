@@ -5,6 +5,8 @@
 
 cdef double REST_COSINE = 0.7  # the assumed cosine between the unsketched parts of close points
 
+USUAL_COSINE = REST_COSINE
+
 
 cdef struct ShortList:  # in order of estimated cost
     float estimates[SHORT_LIST]
@@ -245,11 +247,6 @@ cdef class DenseMeans(OnlineMeans):
             centre[size + feature] = twin[size + feature] = SPLIT_AXIS * centre[size + feature]
         self.refresh(cluster)
         self.refresh(other)
-
-    cdef void place(self, Py_ssize_t cluster, Py_ssize_t member) noexcept nogil:
-        memcpy(self.at(cluster), self.points + member * self.size, self.size * sizeof(float))
-        memset(self.at(cluster) + self.size, 0, self.size * sizeof(float))
-        self.refresh(cluster)
 
     cdef void read(self, Py_ssize_t cluster, double* values) noexcept nogil:
         cdef Py_ssize_t feature

@@ -17,7 +17,6 @@ cdef struct Cluster:  # Costs are staged ones, and are summed over an average ba
     double variance  # along the cluster's longest axis, as Oja's rule estimates it
     double removal_cost  # the rise in inertia if the cluster's rows went to their next best centres
     double largest_margin  # the most that one row has lately added to the removal cost
-    Ranked farthest  # in the last batch: minus the largest weighted cost, and which member has it
     Py_ssize_t relocated_at  # the last step in which the centre was split or relocated
     double penalty  # added to its costs, to keep its size within limits; never negative
 
@@ -67,10 +66,6 @@ cdef class OnlineMeans(RunningMeans):
     cdef void split(self, Py_ssize_t cluster, Py_ssize_t other, double length) noexcept nogil:
         """Move a centre this far along its axis, and put `other` as far the opposite way."""
         missing_override("OnlineMeans.split")
-
-    cdef void place(self, Py_ssize_t cluster, Py_ssize_t member) noexcept nogil:
-        """Put a centre on a row of the batch."""
-        missing_override("OnlineMeans.place")
 
     cdef void read(self, Py_ssize_t cluster, double* values) noexcept nogil:
         """Write a staged centre."""
@@ -135,7 +130,6 @@ cdef class OnlineMeans(RunningMeans):
     @cython.final
     cdef inline void conclude(self, Py_ssize_t member, Choice choice) noexcept nogil:
         self.labels[member] = choice.label
-        self.visits[member].cost = choice.cost - self.averages[choice.label].penalty
         self.visits[member].margin = choice.second - choice.cost if choice.second < HUGE else 0
 
     cdef void observe(
@@ -145,14 +139,11 @@ cdef class OnlineMeans(RunningMeans):
         cdef double squares = 0, margins = 0, largest = averages.largest_margin * self.margin_keep
         cdef Py_ssize_t index
         cdef Visit visit
-        averages.farthest = Ranked(0, 0)
         for index in range(count):
             visit = self.visits[members[index]]
             squares += visit.weight * visit.weight
             margins += visit.weight * visit.margin
             largest = max(largest, visit.weight * visit.margin)
-            if -visit.weight * visit.cost < averages.farthest.key:
-                averages.farthest = Ranked(-visit.weight * visit.cost, members[index])
         averages.largest_margin = largest
         averages.removal_cost = self.keep * averages.removal_cost + self.gain * margins
         averages.squared_weights *= self.keep * self.keep

@@ -3,6 +3,11 @@
 # A centre is a scale times a column of the panels, so that a row changes only the features that it
 # stores. The same holds for its axis, and their squared lengths and dot product follow each change.
 
+# Below this, a scale is multiplied into the values. Staged products stay under 2**50, so divided by
+# the scale they still fit a float.
+cdef double SMALLEST_SCALE = 2.0**-70
+
+
 cdef struct Scaled:  # One centre and its axis
     double scale  # of both
     double norm, axis_norm, product  # of the values, without the scale
@@ -18,6 +23,7 @@ cdef class SparseMeans(OnlineMeans):
     cdef Scaled* scaled
     cdef float* scores  # by worker
     cdef float* zeros  # a panel's biases
+    cdef float* norms  # by member
     cdef float* alongs  # by member: its offset along its cluster's axis
 
     def __init__(
@@ -40,7 +46,8 @@ cdef class SparseMeans(OnlineMeans):
         self.scaled = <Scaled*> self.allocate(self.n_clusters, sizeof(Scaled))
         self.scores = <float*> self.allocate(self.team.size * self.task_size, 4 * padded)
         self.zeros = <float*> self.allocate(PANEL, sizeof(float))
-        self.alongs = <float*> self.allocate(self.batch_size, sizeof(float))
+        self.norms = <float*> self.allocate(2 * self.batch_size, sizeof(float))
+        self.alongs = self.norms + self.batch_size
         for cluster in range(self.n_clusters):
             self.scaled[cluster].scale = 1
             for feature in range(n_features):
@@ -109,13 +116,13 @@ cdef class SparseMeans(OnlineMeans):
         cdef float* scores = self.scores + worker * self.task_size * padded
         for panel in range(padded // PANEL):
             for member in range(first, stop):
-                self.visits[member].cost = self.scorer.score_row(
+                self.norms[member] = self.scorer.score_row(
                     self.frame, self.visits[member].row, self.value(panel * PANEL, 0), self.zeros,
                     self.n_clusters - panel * PANEL,
                     scores + (member - first) * padded + panel * PANEL,
                 )
         for member in range(first, stop):
-            self.choose(member, self.visits[member].cost, scores + (member - first) * padded)
+            self.choose(member, self.norms[member], scores + (member - first) * padded)
 
     cdef void choose(self, Py_ssize_t member, float norm, const float* scores) noexcept nogil:
         cdef Choice choice = Choice(INFINITY, INFINITY, 0)
@@ -166,7 +173,7 @@ cdef class SparseMeans(OnlineMeans):
         cdef Py_ssize_t index, member
         cdef double scale = self.scaled[cluster].scale * old_share
         self.scaled[cluster].scale = scale
-        if scale < LEAST_SCALE:
+        if scale < SMALLEST_SCALE:
             self.assign(cluster, cluster, scale, 0, scale)
         for index in range(count):
             member = members[index]
@@ -183,11 +190,6 @@ cdef class SparseMeans(OnlineMeans):
         self.assign(cluster, cluster, scale, along, SPLIT_AXIS * scale)
         self.refresh(cluster)
         self.refresh(other)
-
-    cdef void place(self, Py_ssize_t cluster, Py_ssize_t member) noexcept nogil:
-        self.assign(cluster, cluster, 0, 0, 0)
-        self.add_row(cluster, self.visits[member].row, 1, 0)
-        self.refresh(cluster)
 
     cdef void read(self, Py_ssize_t cluster, double* values) noexcept nogil:
         cdef Py_ssize_t feature

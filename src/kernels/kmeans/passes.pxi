@@ -2,7 +2,19 @@
 
 cdef struct ClusterError:
     ExactSum error
+    Py_ssize_t n_rows  # of positive weight
     Ranked pick  # a random row of the cluster; the larger its error, the likelier it is
+
+
+@cython.final
+cdef class ClusterSample:
+    """Some of `rows`, in the order of all the rows, with new weights and with their labels."""
+
+    cdef Rows rows
+    cdef cnp.ndarray indices, weights, labels
+
+    def __init__(self, Rows rows, cnp.ndarray indices, cnp.ndarray weights, cnp.ndarray labels):
+        self.rows, self.indices, self.weights, self.labels = rows, indices, weights, labels
 
 
 cdef class Passes(Arena):
@@ -10,7 +22,7 @@ cdef class Passes(Arena):
 
     cdef Rows rows
     cdef readonly Centres centres
-    cdef Team team
+    cdef readonly Team team
     cdef Sums sums
     cdef Centres reference  # one point
     cdef ExactSum* totals  # by worker
@@ -32,6 +44,10 @@ cdef class Passes(Arena):
         self.reference = Centres(self.rows, 1)
         return 0
 
+    cdef int keep_costs(self) except -1:
+        """Say that `draw_rows` will follow `measure_clusters`."""
+        return 0
+
     cdef int prepare(self, const Statistics* stats) except -1 nogil:
         """Make room for the other passes."""
         missing_override("Passes.prepare")
@@ -45,8 +61,12 @@ cdef class Passes(Arena):
         missing_override("Passes.add_costs")
 
     cdef int add_errors(self, const char* stale, uint64_t seed) except -1 nogil:
-        """Add the rows of the `stale` clusters to `partials`."""
+        """Add the rows of the `stale` clusters to `partials`. A seed of 0 picks no rows."""
         missing_override("Passes.add_errors")
+
+    cdef ClusterSample draw_rows(self, const Rates* rates, uint64_t seed):
+        """A coreset of each cluster, drawn at that cluster's rates."""
+        missing_override("Passes.draw_rows")
 
     cdef FarthestRows* find_farthest(self, Py_ssize_t count) except NULL nogil:
         """Up to `count` distinct rows of positive weight that lie off their centres."""
@@ -101,16 +121,18 @@ cdef class Passes(Arena):
     cdef double measure_clusters(self, char* stale, uint64_t seed) except -1 nogil:
         """Renew the errors and picks of the `stale` clusters, and return the inertia."""
         cdef Py_ssize_t cluster
-        cdef double inertia = 0
+        cdef ExactSum inertia
+        memset(&inertia, 0, sizeof(ExactSum))
         self.gather_errors(stale, seed)
         for cluster in range(self.centres.count):
             if stale[cluster]:
                 self.errors[cluster] = sum_totals(&self.partials[cluster].error, 1)
                 self.picks[cluster], stale[cluster] = self.partials[cluster].pick, False
-            inertia += self.errors[cluster]
-        return inertia
+            merge_total(&inertia, &self.partials[cluster].error)
+        return sum_totals(&inertia, 1)
 
 
 cdef inline void merge_error(ClusterError* partial, const ClusterError* other) noexcept nogil:
     merge_total(&partial.error, &other.error)
+    partial.n_rows += other.n_rows
     partial.pick = least_ranked(partial.pick, other.pick)

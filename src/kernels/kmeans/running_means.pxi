@@ -1,13 +1,9 @@
 # The step that mini-batch k-means and the online search share: a batch of labelled rows moves each
 # centre to the weighted mean of all the rows that it has won.
 
-cdef double LEAST_SCALE = 1e-4  # A sparse centre's scale is multiplied into its values below this.
-
-
 cdef struct Visit:  # One row of a batch
     Py_ssize_t row
     double weight
-    float cost  # from its centre
     float margin  # how much more the next best centre would cost
 
 

@@ -6,7 +6,7 @@ cdef class RowSampler(Arena):
 
     cdef Rows rows
     cdef Team team
-    cdef uint64_t seed, first_row
+    cdef uint64_t scrambled_seed, first_row
     cdef Ranges ranges
     cdef char* marks  # by row: whether it is drawn
     cdef Py_ssize_t* places  # by range: where its drawn rows go
@@ -14,7 +14,8 @@ cdef class RowSampler(Arena):
     cdef double* values
 
     def __init__(self, Rows rows not None, Team team not None, uint64_t seed, uint64_t first_row):
-        self.rows, self.team, self.seed, self.first_row = rows, team, seed, first_row
+        self.rows, self.team, self.first_row = rows, team, first_row
+        self.scrambled_seed = scramble(seed)
         self.ranges = split(rows.n_rows, 1 << 15)
         self.marks = <char*> self.allocate(rows.n_rows, 1)
         self.places = <Py_ssize_t*> self.allocate(self.ranges.count + 1, sizeof(Py_ssize_t))
@@ -40,7 +41,7 @@ cdef class RowSampler(Arena):
 
     @cython.final
     cdef inline double try_row(self, Py_ssize_t row) noexcept nogil:
-        return self.value_of(row, uniform(self.seed, self.first_row + row))
+        return self.value_of(row, scrambled_uniform(self.scrambled_seed, self.first_row + row))
 
     @cython.final
     cdef void mark_drawn(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
@@ -81,34 +82,74 @@ cdef class KeySampler(RowSampler):
         return key if key <= self.limit else -1
 
 
+cdef struct Rates:  # A row's chance is per_row + weight * (per_weight + per_cost * cost).
+    double per_row, per_weight, per_cost
+
+
 @cython.final
 cdef class CoresetSampler(RowSampler):
-    """A coreset: about `size` rows, with new weights, whose inertia estimates that of all.
+    """A coreset: some rows, with new weights, whose inertia estimates that of all.
 
     A row's chance grows with its weight and with its cost from a rough clustering, so that small
-    far clusters are in the sample. It is a power of two, which keeps the new weights exact.
-    `inertia` is the weighted sum of the costs.
+    far clusters are in the sample. It is rounded down to a power of two, which keeps the new
+    weights exact.
     """
 
     cdef cnp.ndarray cost_array
     cdef const double* costs
-    cdef double per_row, per_weight, per_cost
+    cdef Rates common_rates
+    cdef const Rates* rates  # by label
+    cdef const int32_t* labels  # NULL if all the rows have the common rates
 
     def __init__(
-        self, Rows rows, Team team, uint64_t seed, uint64_t first_row, Statistics stats,
-        cnp.ndarray costs, double inertia, double size,
+        self, Rows rows, Team team, uint64_t seed, uint64_t first_row, cnp.ndarray costs,
+        Rates rates,
     ):
         RowSampler.__init__(self, rows, team, seed, first_row)
         self.cost_array, self.costs = costs, <double*> contents(costs, cnp.NPY_FLOAT64, rows.n_rows)
-        self.per_row = size / 3 / stats.n_weighted
-        self.per_weight = size / 3 / stats.total_weight
-        self.per_cost = size / 3 / inertia if inertia > 0 else 0
+        self.common_rates, self.rates = rates, &self.common_rates
 
     cdef double value_of(self, Py_ssize_t row, double draw) noexcept nogil:
+        cdef Rates rates = self.rates[self.labels[row] if self.labels else 0]
         cdef double weight = self.rows.weight(row)
-        cdef double share = self.per_weight + self.per_cost * self.costs[row]
-        cdef double chance = 1.5 * (self.per_row + weight * share)
+        cdef double share = rates.per_weight + rates.per_cost * self.costs[row]
+        cdef double chance = rates.per_row + weight * share
         if not (draw < chance and weight > 0):  # The next line never raises it.
             return -1
         chance = ldexp(1, ilogb(min(chance, 1.0)))
         return weight / chance if draw < chance else -1
+
+
+cdef enum:
+    N_EXPONENTS = 2048
+
+
+@cython.final
+cdef class ErrorHistogram(Arena):
+    """Counts the rows by the exponent field of their weight times their cost."""
+
+    cdef Rows rows
+    cdef Team team
+    cdef Ranges ranges
+    cdef const double* costs
+    cdef int64_t* counts  # by worker
+
+    def __init__(self, Rows rows not None, Team team not None):
+        self.rows, self.team, self.ranges = rows, team, split(rows.n_rows, 1 << 15)
+
+    def count(self, cnp.ndarray costs not None):
+        cdef cnp.ndarray counts = np.zeros((self.team.size, N_EXPONENTS), np.int64)
+        self.costs = <double*> contents(costs, cnp.NPY_FLOAT64, self.rows.n_rows)
+        self.counts = <int64_t*> cnp.PyArray_DATA(counts)
+        with nogil:
+            self.team.run(<Task> self.count_range, <void*> self, self.ranges.count)
+        return counts.sum(axis=0)
+
+    cdef void count_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row
+        cdef double error
+        cdef uint64_t bits
+        for row in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            error = self.rows.weight(row) * self.costs[row]
+            memcpy(&bits, &error, sizeof(double))
+            self.counts[worker * N_EXPONENTS + (bits >> 52 & N_EXPONENTS - 1)] += 1

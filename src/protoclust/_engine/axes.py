@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._engine import isa
 from protoclust._engine.validation import FloatArray
 
 Axes = NDArray[np.float32]  # orthonormal rows
@@ -64,6 +65,22 @@ def estimate_distances(
         ]
         products = leading[0] @ leading[1].T + np.outer(cosine * rests[0], rests[1])
         yield norms[0][:, None] - 2 * products + norms[1]
+
+
+def fewest_axes(centres: Axes, rows: Axes, leading: Axes, step: int, excess: float) -> Axes | None:
+    """The fewest leading axes whose estimates put a nearly nearest centre among the first three.
+
+    That centre may be farther than the nearest by `excess` of the gap to the tenth, in the mean.
+    """
+    costs = squared_distances(rows, centres)
+    least, tenth = np.partition(costs, [0, 10], axis=1)[:, [0, 10]].mean(axis=0)
+    counts = range(step, len(leading) + 1, step)
+    estimated = estimate_distances(rows, centres, leading, counts, isa.kernels.USUAL_COSINE)
+    for count, estimates in zip(counts, estimated, strict=True):
+        listed = np.take_along_axis(costs, estimates.argpartition(3, axis=1)[:, :3], axis=1)
+        if listed.min(axis=1).mean() - least < excess * (tenth - least):
+            return mix(leading[:count])
+    return None
 
 
 def _norms(points: Axes) -> Axes:

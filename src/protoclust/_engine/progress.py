@@ -36,7 +36,7 @@ def _lines(label: str, total: int | None, unit: str) -> Iterator[Report]:
     def write(state: str) -> None:
         share = f"/{total} {unit} ({n_done / total:.0%})" if total else f" {unit}"
         amount = f"{n_done}{share}, " if unit else ""
-        _log(f"{label}: {state}{amount}{time.monotonic() - start:.2f} s")
+        log(f"{label}: {state}{amount}{time.monotonic() - start:.2f} s")
 
     def advance(count: int) -> None:
         nonlocal n_done, last
@@ -46,10 +46,10 @@ def _lines(label: str, total: int | None, unit: str) -> Iterator[Report]:
             write("")
 
     if not unit:  # A step that counts nothing would be silent until its end.
-        _log(f"{label}: started")
+        log(f"{label}: started")
     yield advance
     write("done, ")
 
 
-def _log(line: str) -> None:
+def log(line: str) -> None:
     print(time.strftime("%Y-%m-%d %H:%M:%S"), line, file=sys.stderr, flush=True)

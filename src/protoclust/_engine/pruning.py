@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from protoclust._engine import axes, isa
 from protoclust._engine.blas import serial_blas
+from protoclust._engine.validation import FloatArray
 
 _LEAST_WORK = 2e9  # multiply-adds in a pass, of which the choice must take only a small share
 _LEAST_ROWS, _LEAST_CENTRES, _LEAST_FEATURES, _MOST_AXES = 1000, 128, 48, 256
@@ -18,27 +20,43 @@ def make_pruned_search(
     centres: isa.kernels.Centres,
     team: isa.kernels.Team,
     least_gain: float,
+    leading: axes.Axes | None = None,
 ) -> isa.kernels.Search | None:
     """A pruned search, if a sample predicts it to be `least_gain` times as fast as a full one."""
     k, d = centres.count, rows.n_features
     if not _repays_choice(rows, k):
         return None
-    time, sketching = _choose_sketching(rows, centres, 1)
+    time, sketching = _choose_sketching(rows, centres, 1, leading)
     if time * least_gain > k * (d / isa.kernels.SPEEDUP_OF_BYTES + 16):
         return None
     return isa.kernels.PrunedSearch(rows, centres, team, *sketching)
 
 
 def make_nearest_search(
-    rows: isa.kernels.Rows, centres: isa.kernels.Centres, team: isa.kernels.Team, n_nearest: int
+    rows: isa.kernels.Rows,
+    centres: isa.kernels.Centres,
+    team: isa.kernels.Team,
+    n_nearest: int,
+    leading: axes.Axes | None = None,
 ) -> isa.kernels.ShortlistSearch:
     """A search for the `n_nearest` centres of each row or, if that is 0, for its label alone."""
     if rows.sparse or centres.count <= _FEW_CENTRES:
         return isa.kernels.ShortlistSearch(rows, centres, team, n_nearest)
     sketching = axes.Sketching(None, False)
     if _repays_choice(rows, centres.count):
-        sketching = _choose_sketching(rows, centres, max(n_nearest, 1))[1]
+        sketching = _choose_sketching(rows, centres, max(n_nearest, 1), leading)[1]
     return isa.kernels.PrunedSearch(rows, centres, team, *sketching, n_nearest)
+
+
+def find_neighbours(
+    team: isa.kernels.Team, leading: axes.Axes | None, points: FloatArray, count: int
+) -> NDArray[np.int32]:
+    """The numbers of each point's `count` nearest points, itself included."""
+    rows = isa.kernels.DenseRows(points)
+    loaded = isa.kernels.Centres(rows, len(points)).load(points)
+    search = make_nearest_search(rows, loaded, team, count, leading)
+    search.label()
+    return search.nearest_array
 
 
 def _repays_choice(rows: isa.kernels.Rows, k: int) -> bool:
@@ -48,7 +66,7 @@ def _repays_choice(rows: isa.kernels.Rows, k: int) -> bool:
 
 
 def _choose_sketching(
-    rows: isa.kernels.Rows, centres: isa.kernels.Centres, n_nearest: int
+    rows: isa.kernels.Rows, centres: isa.kernels.Centres, n_nearest: int, leading: axes.Axes | None
 ) -> tuple[float, axes.Sketching]:
     """The fastest sketches, and a row's time with them in multiply-adds of the float32 tile."""
     k, d, has_bytes = centres.count, rows.n_features, isa.kernels.SPEEDUP_OF_BYTES > 1
@@ -73,7 +91,9 @@ def _choose_sketching(
             best = whole, axes.Sketching(None, True)
         most = min(d // 2, k // 8, rows.n_rows // 100, _MOST_AXES) // 16 * 16
         if most:
-            leading = axes.principal_axes(some[:: -(-len(some) // _AXIS_CENTRES)], most)
+            if leading is None:
+                leading = axes.principal_axes(some[:: -(-len(some) // _AXIS_CENTRES)], most)
+            most = min(most, len(leading))
             counts = sorted({max(most * sixths // 96 * 16, 16) for sixths in (1, 2, 3, 4, 6)})
             times = list(map(time, axes.estimate_distances(pilot, some, leading, counts), counts))
             if min(times) < best[0]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,26 @@ def take_dense(X: Matrix, indices: NDArray[np.intp]) -> FloatArray:
     return taken.astype(float_type(X.dtype), copy=False)
 
 
+def copy_rows(
+    rows: isa.kernels.Rows, indices: NDArray[np.intp], target: FloatArray, team: isa.kernels.Team
+) -> FloatArray:
+    """Overwrite `target` with some dense rows, on all the team's threads, and return it."""
+    isa.kernels.RowCopier(rows, as_plain(indices, np.int64), target, team).finish()
+    return target
+
+
+def unit_length(points: FloatArray, team: isa.kernels.Team | None = None) -> FloatArray:
+    """Centres scaled to length 1. Those that have it, to within rounding, keep their bits."""
+    rows = as_rows(points).use_metric(METRICS.index("cosine"), team or isa.kernels.Team())
+    factors = np.reshape(rows.factor_array, (-1, 1))  # type: ignore[arg-type]
+    if not (factors > 0).all():
+        raise ValueError("Under the cosine metric, every centre must be finite and not all zero.")
+    is_unit = np.abs(factors - 1) < 4 * np.finfo(points.dtype).eps + 1e-11
+    if is_unit.all():
+        return points
+    return np.where(is_unit, points, points * factors).astype(points.dtype)
+
+
 def widened(X: NDArray[Any]) -> Iterator[tuple[slice, FloatArray]]:
     """Narrow rows in float64, a few at a time, for the kernels that read only floats."""
     step = max(_WIDENED_VALUES // X.shape[1], 1)
@@ -56,7 +76,7 @@ def measure_rows(
     return check_statistics(isa.kernels.StatisticsPass(rows, team).compute(), rows.n_features, name)
 
 
-def join_statistics(parts: list[isa.kernels.Statistics]) -> isa.kernels.Statistics:
+def join_statistics(parts: Sequence[isa.kernels.Statistics]) -> isa.kernels.Statistics:
     """The statistics of several blocks of rows together."""
 
     def join(spans: list[isa.kernels.ValueRange]) -> isa.kernels.ValueRange:
@@ -73,6 +93,7 @@ def join_statistics(parts: list[isa.kernels.Statistics]) -> isa.kernels.Statisti
         "n_rows": sum(found["n_rows"] for found in parts),
         "total_weight": sum(found["total_weight"] for found in parts),
         "n_weighted": sum(found["n_weighted"] for found in parts),
+        "least_weight": min(found["least_weight"] for found in parts),
     }
 
 

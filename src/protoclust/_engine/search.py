@@ -8,6 +8,7 @@ from __future__ import annotations
 from math import ceil
 
 from protoclust._engine import isa
+from protoclust._engine.axes import Axes
 from protoclust._engine.memory import available_memory
 from protoclust._engine.pruning import make_pruned_search
 
@@ -34,8 +35,12 @@ def make_search(
     team: isa.kernels.Team,
     budget: float | None = None,
     has_few_passes: bool = False,
+    leading: Axes | None = None,
 ) -> isa.kernels.Search:
-    """A search that keeps at most `budget` bytes from pass to pass. None is for a single pass."""
+    """A search that keeps at most `budget` bytes from pass to pass. None is for a single pass.
+
+    `leading` are the rows' leading axes, if the caller has found them already.
+    """
     kernels, n, k = isa.kernels, rows.n_rows, centres.count
     if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)
@@ -44,9 +49,8 @@ def make_search(
     if _suits_tree(rows, k, team.size, budget):
         return kernels.KdTree(rows, centres, team)
     # Over many passes, bounds also skip most distances.
-    if pruned := make_pruned_search(
-        rows, centres, team, 1.1 if has_few_passes or not budget else 4
-    ):
+    least_gain = 1.1 if has_few_passes or not budget else 4
+    if pruned := make_pruned_search(rows, centres, team, least_gain, leading):
         return pruned
     budget = budget or 0
     if kind := (_sparse_hamerly if rows.sparse else _dense_hamerly)(rows, k, budget > 0):

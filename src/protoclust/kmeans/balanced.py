@@ -7,23 +7,18 @@ from typing import Any, Self
 import numpy as np
 
 from protoclust._engine import isa
-from protoclust._engine.blocks import Block, is_dask
-from protoclust._engine.parameters import (
-    RandomStateLike,
-    check_choice,
-    check_integer,
-    check_number,
-    check_verbose,
-    draw_seed,
-)
-from protoclust._engine.validation import FloatArray, check_weights, record_features
-from protoclust.kmeans import balancing
-from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, make_problem, warn_if_empty
-from protoclust.kmeans.blocked import BlockedProblem
-from protoclust.kmeans.local import Labels, LocalProblem, in_memory
-from protoclust.kmeans.problem import Settings
+from protoclust._engine.blocks import is_dask
+from protoclust._engine.jobs import run
+from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
+from protoclust._engine.validation import FloatArray
+from protoclust.kmeans.balancing import Penalties, assign
+from protoclust.kmeans.base import CentreModel, make_problem
+from protoclust.kmeans.local import NO_LABELS, Labels, LocalProblem
+from protoclust.kmeans.options import check_options, check_settings
+from protoclust.kmeans.problem import Problem
+from protoclust.kmeans.run import solve
+from protoclust.kmeans.sampling import in_memory
 from protoclust.kmeans.sizes import check_size, make_limits
-from protoclust.kmeans.solver import make_plan
 
 _COST_FACTORS = {"euclidean": 1, "cosine": 2}  # the kernels' cost over the metric's own
 
@@ -43,7 +38,7 @@ class BalancedKMeans(CentreModel):
     metric : {"euclidean", "cosine"}, default="euclidean"
     effort : float, default=1.0
         Multiplies the work of the search: 0.25 is a quick fit, and 4 a careful one.
-    init : "k-means++", "random", array or callable, default="k-means++"
+    init : "auto", "k-means++", "random", array or callable, default="auto"
         As for `KMeans`. From an array or a callable, only Lloyd's algorithm runs.
     n_init : int, default=1
         Restarts, of which the best is kept.
@@ -65,7 +60,8 @@ class BalancedKMeans(CentreModel):
     inertia_ : float
         The weighted sum of the rows' costs under `labels_`, without the offsets.
     n_iter_ : int
-        Iterations of the last run of Lloyd's algorithm.
+    converged_ : bool
+        These two are as for `KMeans`.
 
     Examples
     --------
@@ -83,7 +79,7 @@ class BalancedKMeans(CentreModel):
         max_size: int | float | None = None,
         metric: str = "euclidean",
         effort: float = 1.0,
-        init: Any = "k-means++",
+        init: Any = "auto",
         n_init: int = 1,
         max_iter: int = 300,
         tol: float = 1e-4,
@@ -111,65 +107,36 @@ class BalancedKMeans(CentreModel):
                 "BalancedKMeans needs rows in memory or a memory map, not in Dask. Fit it on "
                 "X.compute() or on a sample; `predict` does take a Dask collection."
             )
-        k = check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)
-        settings = Settings(k, check_choice("metric", self.metric, _COST_FACTORS), self.n_jobs)
-        settings = settings._replace(
-            tol=check_number("tol", self.tol, 0),
-            verbose=check_verbose(self.verbose),
-            max_iter=check_integer("max_iter", self.max_iter, 1, 2**62),
-        )
+        settings = check_settings(self, metric=check_choice("metric", self.metric, _COST_FACTORS))
         sizes = check_size("min_size", self.min_size), check_size("max_size", self.max_size)
-        plan = make_plan(self.init, self.n_init, "auto", self.effort)
-        problem = in_memory(make_problem(X, sample_weight, settings))
-        weights = check_weights(sample_weight, problem.n_rows, self.n_jobs)
-        limits = make_limits(*sizes, k, problem.n_rows, weights)
-        solution, offsets = balancing.solve(problem, limits, plan, draw_seed(self.random_state))
+        options = check_options(self.init, self.n_init, "auto", self.effort)
+        problem, k = in_memory(make_problem(X, sample_weight, settings)), settings.n_clusters
+        limits = make_limits(*sizes, k, problem.shape.n_rows, problem.given_weights)
+        solution = run(solve(problem, options, draw_seed(self.random_state), limits))
         n_empty = k - np.count_nonzero(np.bincount(solution.labels))
-        warn_if_empty(solution._replace(n_empty=int(n_empty)), stacklevel=2)
-        record_features(self, X, solution.centres)
+        self._adopt(X, solution._replace(n_empty=int(n_empty)))
+        offsets = np.zeros(k) if solution.penalties is None else -solution.penalties
         self.offsets_ = offsets / _COST_FACTORS[self.metric]
-        self.labels_, self.cluster_centers_ = solution.labels, solution.centres
-        self.n_iter_, self.inertia_ = solution.n_iter, solution.inertia
         return self
 
     def predict(self, X: Any) -> Any:
         """Each row's centre of least cost minus offset. New rows are balanced only roughly."""
         problem, centres = self._make_problem(X, None)
-        arguments = problem.settings, centres.copy(), self._penalties()
-        if isinstance(problem, BlockedProblem):
-            return problem.blocks.map_rows(_label_block, np.empty(0, np.int32), *arguments)
-        return balancing.assign(in_memory(problem), *arguments[1:]).label_array
+        return problem.map_rows(_label, NO_LABELS, centres, self._penalties())
 
-    def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
-        """Minus the objective of X under the labels of `predict`. `y` is ignored."""
-        problem, centres = self._make_problem(X, sample_weight)
-        if isinstance(problem, BlockedProblem):
-            parts = problem.blocks.map(_score_block, problem.settings, centres, self._penalties())
-        else:
-            parts = [_inertia(in_memory(problem), centres, self._penalties())]
-        if not np.isfinite(inertia := sum(parts)):
-            raise ValueError("The objective overflows: X or sample_weight is too large.")
-        return -float(inertia)
+    def _inertia(self, problem: Problem, centres: FloatArray) -> float:
+        return sum(problem.map(_inertia, centres, self._penalties()))
 
-    def _penalties(self) -> balancing.Offsets:
+    def _penalties(self) -> Penalties:
         offsets, k = np.asarray(self.offsets_, np.float64), len(self.cluster_centers_)
         if offsets.shape != (k,) or not np.isfinite(offsets).all():
             raise ValueError(f"offsets_ must be {k} finite numbers, one for each centre.")
         return -offsets * _COST_FACTORS[check_choice("metric", self.metric, _COST_FACTORS)]
 
 
-def _inertia(problem: LocalProblem, centres: FloatArray, penalties: balancing.Offsets) -> float:
-    passes = isa.kernels.LocalPasses(balancing.assign(problem, centres, penalties))
-    return problem.objective(passes.inertia())
+def _label(part: LocalProblem, centres: FloatArray, penalties: Penalties) -> Labels:
+    return assign(part, centres, penalties).label_array
 
 
-def _label_block(block: Block, settings: Settings, *model: Any) -> Labels:
-    return balancing.assign(_as_problem(block, settings), *model).label_array
-
-
-def _score_block(block: Block, settings: Settings, *model: Any) -> float:
-    return _inertia(_as_problem(block, settings), *model)
-
-
-def _as_problem(block: Block, settings: Settings) -> LocalProblem:
-    return LocalProblem(block.X, block.weights, settings._replace(n_jobs=block.n_jobs))
+def _inertia(part: LocalProblem, centres: FloatArray, penalties: Penalties) -> float:
+    return part.objective(isa.kernels.LocalPasses(assign(part, centres, penalties)).inertia())

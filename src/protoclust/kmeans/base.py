@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import (
@@ -20,7 +20,7 @@ from protoclust._engine import isa
 from protoclust._engine.blocks import OneBlock, as_blocks, is_dask
 from protoclust._engine.frames import column_names
 from protoclust._engine.parameters import check_choice
-from protoclust._engine.rows import METRICS
+from protoclust._engine.rows import METRICS, check_statistics, widened
 from protoclust._engine.search import FEW_ROWS
 from protoclust._engine.validation import (
     FloatArray,
@@ -28,12 +28,14 @@ from protoclust._engine.validation import (
     check_features,
     check_matrix,
     check_weights,
+    record_features,
 )
+from protoclust.distances import pairwise_distances
 from protoclust.kmeans.blocked import BlockedProblem
-from protoclust.kmeans.local import LocalProblem
-from protoclust.kmeans.problem import Problem, Settings, Solution
+from protoclust.kmeans.local import NO_LABELS, LocalProblem
+from protoclust.kmeans.options import Settings
+from protoclust.kmeans.problem import Problem, Solution
 
-MOST_CLUSTERS = 2**23  # The kernels count centres, spare ones too, in float32.
 _INSTANT_WORK = 10**7
 
 
@@ -48,14 +50,13 @@ def make_problem(
     if needs_all_rows and is_dask(X):
         raise ValueError("The Manhattan metric needs rows in memory or a memory map, not in Dask.")
     blocks = None if needs_all_rows else as_blocks(X, sample_weight, settings.n_jobs, keep=True)
-    problem: Problem
     if blocks:
-        problem = BlockedProblem(X, blocks, settings)
+        problem: Problem = BlockedProblem(X, blocks, settings)
     else:
         X = check_matrix(X, n_jobs=settings.n_jobs, keep_narrow=True)
         weights = check_weights(sample_weight, X.shape[0], settings.n_jobs)
         problem = LocalProblem(X, weights, settings, team)
-    check_enough_rows(problem.n_rows, settings.n_clusters)
+    check_enough_rows(problem.shape.n_rows, settings.n_clusters)
     return problem
 
 
@@ -75,7 +76,32 @@ def warn_if_empty(solution: Solution, stacklevel: int) -> None:
         )
 
 
-class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+def distances(problem: LocalProblem, centres: FloatArray) -> FloatArray:
+    """Each row's distance to each centre."""
+    metric, n_jobs, k = problem.settings.metric, problem.settings.n_jobs, len(centres)
+    if problem.rows.has_gaps:
+        check_statistics(problem.measure(), problem.shape.n_features)
+        job = isa.kernels.CostMatrix(problem.rows, problem.make_centres(k, centres), problem.team)
+        job.finish()
+        table = job.cost_array if metric == "manhattan" else np.sqrt(job.cost_array, job.cost_array)
+    elif problem.rows.narrow:
+        table = np.empty((problem.shape.n_rows, k))
+        for some, rows in widened(problem.X):
+            table[some] = pairwise_distances(rows, centres, metric, n_jobs=n_jobs)
+    else:
+        table = pairwise_distances(problem.X, centres, metric, n_jobs=n_jobs)
+    return table.astype(problem.dtype, copy=False)
+
+
+class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """A model whose `transform` gives a column for each centre."""
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+
+class CentreModel(Clusterer):
     """Predicts from `cluster_centers_` as they are at the time of the call."""
 
     cluster_centers_: FloatArray
@@ -85,32 +111,36 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def predict(self, X: Any) -> Any:
         """The index of each row's nearest centre. The lowest wins a tie."""
-        if (
-            type(X) is np.ndarray
-            and X.ndim == 2
-            and len(X) <= FEW_ROWS
-            and self.metric == "euclidean"
-        ):
-            centres = self._centres()
-            if centres.size < _INSTANT_WORK:
-                labels = isa.kernels.label_few(check_features(self, X), centres)
-                if labels is not None:  # Otherwise the long way names the cause.
-                    return labels
+        is_few = type(X) is np.ndarray and X.ndim == 2 and len(X) <= FEW_ROWS
+        if is_few and self.metric == "euclidean" and (own := self._centres()).size < _INSTANT_WORK:
+            labels = isa.kernels.label_few(check_features(self, X), own)
+            if labels is not None:  # Otherwise the long way names the cause.
+                return labels
         problem, centres = self._make_problem(X, None)
-        return problem.label(centres)
+        return problem.map_rows(LocalProblem.label, NO_LABELS, centres)
 
     def transform(self, X: Any) -> Any:
         """Each row's distance to each centre, under the model's metric."""
         problem, centres = self._make_problem(X, None)
-        return problem.distances(centres)
+        return problem.map_rows(distances, np.empty((0, len(centres)), problem.dtype), centres)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
-        """Minus the objective of the centres on X, so that higher is better. `y` is ignored."""
-        problem, centres = self._make_problem(X, sample_weight)
-        inertia = problem.inertia(centres)
+        """Minus the objective of the labels of `predict`, so higher is better. `y` is ignored."""
+        inertia = self._inertia(*self._make_problem(X, sample_weight))
         if not math.isfinite(inertia):
             raise ValueError("The magnitude of X or sample_weight is too large: the sum overflows.")
         return -inertia
+
+    def _inertia(self, problem: Problem, centres: FloatArray) -> float:
+        return problem.inertia(centres)
+
+    def _adopt(self, X: Any, solution: Solution) -> Self:
+        warn_if_empty(solution, stacklevel=3)
+        record_features(self, X, solution.centres)
+        self.cluster_centers_, self.labels_, self.inertia_ = solution[:3]
+        self.n_iter_, self.converged_ = solution.n_iter, solution.converged
+        self._n_distances = solution.n_distances
+        return self
 
     def _centres(self) -> FloatArray:
         if "cluster_centers_" not in vars(self):
@@ -124,10 +154,9 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _make_problem(self, X: Any, sample_weight: Any) -> tuple[Problem, FloatArray]:
         centres = self._centres()
-        settings = Settings(len(centres), check_choice("metric", self.metric, METRICS), self.n_jobs)
-        settings = settings._replace(
-            allow_missing=self._check_allow_missing(), names=column_names(X)
-        )
+        metric, gaps = check_choice("metric", self.metric, METRICS), self._check_allow_missing()
+        names = column_names(X)
+        settings = Settings(len(centres), metric, self.n_jobs, allow_missing=gaps, names=names)
         if blocks := as_blocks(X, sample_weight, self.n_jobs, keep=False):
             check_columns(self, X, blocks.shape[1])
             return BlockedProblem(X, blocks, settings), centres
@@ -138,18 +167,12 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _check_allow_missing(self) -> bool | None:
         if "allow_missing" not in vars(self):
             return None
-        if (
-            check_choice("allow_missing", self.allow_missing, (True, False))
-            and self.metric == "cosine"
-        ):
+        check_choice("allow_missing", self.allow_missing, (True, False))
+        if self.allow_missing and self.metric == "cosine":
             raise ValueError(
                 "allow_missing does not go with the cosine metric, which needs whole rows."
             )
         return bool(self.allow_missing)
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
 
     def __getstate__(self) -> dict[str, Any]:
         """Lazy `labels_` are left out of a pickle, because their graph holds the training rows."""

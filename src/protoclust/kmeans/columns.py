@@ -10,9 +10,10 @@ from scipy import sparse
 from protoclust._engine import isa
 from protoclust._engine.search import suits_borrowing
 from protoclust._engine.validation import FloatArray
-from protoclust.kmeans import starts
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import Indices, Problem
+from protoclust.kmeans.sampling import check_usable
+from protoclust.kmeans.stages import check_start
 
 
 class Compacted(NamedTuple):
@@ -30,32 +31,26 @@ class Compacted(NamedTuple):
         return wide
 
 
-def may_compact(problem: Problem, init: Any) -> bool:
-    settings = problem.settings
-    if not isinstance(problem, LocalProblem) or callable(init) or settings.one_hot:
-        return False
-    is_wide = suits_borrowing(problem.rows, settings.n_clusters)
-    return is_wide and not problem.has_gaps()
-
-
 def compact(problem: Problem, init: Any) -> Compacted | None:
     """The problem without its empty columns, if those are a good share of all.
 
     A start that is made of rows is 0 in those columns, and so is every centre after it.
     """
-    if not (isinstance(problem, LocalProblem) and may_compact(problem, init)):
+    if not isinstance(problem, LocalProblem) or callable(init) or problem.settings.one_hot:
+        return None
+    if problem.has_gaps() or not suits_borrowing(problem.rows, problem.shape.n_clusters):
         return None
     stored = isa.kernels.StoredColumns(problem.rows, problem.team)
-    X, columns, width = problem.X, stored.column_array, problem.n_features
+    X, columns, width = problem.X, stored.column_array, problem.shape.n_features
     if len(columns) == width:
         return None
-    starts.check_usable(problem)  # so that an error names the caller's own column
+    check_usable(problem)  # so that an error names the caller's own column
     if not isinstance(init, str):
-        whole = starts.given(problem, init)
+        whole = check_start(problem, init)
         if np.count_nonzero(init := whole.take(columns, axis=1)) < np.count_nonzero(whole):
             return None
     X = sparse.csr_array((X.data, stored.index_array, X.indptr), (X.shape[0], len(columns)))
     # The tolerance is relative to the mean variance over all the features.
     settings = problem.settings._replace(tol=problem.settings.tol * len(columns) / width)
-    compacted = LocalProblem(X, problem.weights, settings, problem.shared_team)
+    compacted = LocalProblem(X, problem.given_weights, settings, problem.shared_team)
     return Compacted(compacted, init, columns, width)

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from protoclust._engine.parameters import (
-    RandomStateLike,
-    check_choice,
-    check_integer,
-    check_number,
-    check_verbose,
-    draw_seed,
-)
+from protoclust._engine.jobs import run
+from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
 from protoclust._engine.rows import METRICS
-from protoclust._engine.validation import record_features
-from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, make_problem, warn_if_empty
-from protoclust.kmeans.problem import Settings, Solution
-from protoclust.kmeans.solver import Plan, make_plan, solve
+from protoclust.kmeans.base import CentreModel, make_problem
+from protoclust.kmeans.options import Options, Settings, check_options, check_settings
+from protoclust.kmeans.run import solve
 
 
 class KMeans(CentreModel):
@@ -26,16 +19,19 @@ class KMeans(CentreModel):
     ----------
     n_clusters : int, default=8
         The number of clusters, k.
-    init : "k-means++", "random", array or callable, default="k-means++"
-        The start. An array has shape (n_clusters, n_features), and a callable returns one from
+    init : "auto", "k-means++", "random", array or callable, default="auto"
+        The start. "auto" lets the fit choose between k-means++ and random rows. An array has shape
+        (n_clusters, n_features), and a callable returns one from
         ``(X, n_clusters, random_state=...)``. "kmeans++" is the same as "k-means++".
     n_init : int or "auto", default="auto"
-        Restarts, of which the best is kept. "auto" is 10 for "random" or a callable, otherwise 1.
+        Restarts, of which the best is kept. Each gets the full `effort`, and the first is the fit
+        that 1 gives. "auto" is 1, but 10 for "random" or a callable if no search follows.
     max_iter : int, default=300
         The most iterations of one run of Lloyd's algorithm.
     tol : float, default=1e-4
         A run stops once the centres' squared shifts sum to at most this share of the features'
-        mean weighted variance. Under "manhattan" neither side is squared.
+        mean weighted variance. Under "manhattan" neither side is squared. If `init` is a string,
+        they must also have gained at most this share of the inertia. 0 asks for a fixed point.
     algorithm : {"auto", "elkan", "lloyd", "full"}, default="auto"
         "auto" and "elkan" skip distances by the triangle inequality, in the way that suits the
         shape. "lloyd" or "full" computes them all. The result is the same.
@@ -61,7 +57,7 @@ class KMeans(CentreModel):
     random_state : int, RandomState or Generator, optional
         The seed. The same integer gives the same result.
     verbose : int, default=0
-        Show progress on stderr.
+        Show the fit's plan and its progress on stderr.
 
     Attributes
     ----------
@@ -73,6 +69,9 @@ class KMeans(CentreModel):
         centres.
     n_iter_ : int
         Iterations of the last run of Lloyd's algorithm.
+    converged_ : bool
+        Whether that run met `tol`, or ended with no label changing. After the online search it may
+        stop sooner, because more iterations would gain little.
 
     Examples
     --------
@@ -90,7 +89,7 @@ class KMeans(CentreModel):
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: Any = "auto",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
@@ -123,33 +122,21 @@ class KMeans(CentreModel):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
-        settings, plan = self._check_parameters()
+        settings, options = self._check_parameters()
         problem = make_problem(X, sample_weight, settings)
-        return self._adopt(X, solve(problem, plan, draw_seed(self.random_state)))
+        return self._adopt(X, run(solve(problem, options, draw_seed(self.random_state))))
 
-    def _check_parameters(self) -> tuple[Settings, Plan]:
+    def _check_parameters(self) -> tuple[Settings, Options]:
         algorithm = check_choice("algorithm", self.algorithm, ("auto", "elkan", "lloyd", "full"))
         keep = check_choice(
             "precompute_distances", self.precompute_distances, ("auto", True, False)
         )
         check_choice("copy_x", self.copy_x, (True, False))
-        settings = Settings(
-            n_clusters=check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS),
+        settings = check_settings(
+            self,
             metric=check_choice("metric", self.metric, METRICS),
-            n_jobs=self.n_jobs,
-            max_iter=check_integer("max_iter", self.max_iter, 1, 2**62),
-            tol=check_number("tol", self.tol, 0),
             keep_bounds=algorithm in ("auto", "elkan") and keep,
-            verbose=check_verbose(self.verbose),
             allow_missing=self._check_allow_missing(),
             keeps_empty=self._keeps_empty,
         )
-        return settings, make_plan(self.init, self.n_init, self.refine, self.effort)
-
-    def _adopt(self, X: Any, solution: Solution) -> Self:
-        warn_if_empty(solution, stacklevel=3)
-        record_features(self, X, solution.centres)
-        self.cluster_centers_, self.labels_ = solution.centres, solution.labels
-        self.inertia_, self.n_iter_ = solution.inertia, solution.n_iter
-        self._n_distances = solution.n_distances
-        return self
+        return settings, check_options(self.init, self.n_init, self.refine, self.effort)

@@ -7,41 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    ClusterMixin,
-    TransformerMixin,
-)
 from sklearn.utils.validation import check_is_fitted
 
 from protoclust._engine.categories import Table
+from protoclust._engine.jobs import run
 from protoclust._engine.mixed import check_kinds
-from protoclust._engine.parameters import (
-    RandomStateLike,
-    check_integer,
-    check_number,
-    check_verbose,
-    draw_seed,
-)
+from protoclust._engine.onehot import Space, check_gamma
+from protoclust._engine.parameters import RandomStateLike, draw_seed
 from protoclust._engine.shapes import check_shaped
-from protoclust._engine.threads import make_team
-from protoclust._engine.validation import (
-    FloatArray,
-    check_columns,
-    check_weights,
-    record_features,
-)
-from protoclust.kmeans.base import MOST_CLUSTERS, check_enough_rows, warn_if_empty
-from protoclust.kmeans.local import LocalProblem, pass_work
-from protoclust.kmeans.onehot import Space, check_gamma
-from protoclust.kmeans.problem import Settings
-from protoclust.kmeans.solver import make_plan, solve
-
-_SPARSE_COST = 4  # of a stored value, beside a dense one
+from protoclust._engine.validation import FloatArray, check_columns, check_weights, record_features
+from protoclust.kmeans.base import Clusterer, check_enough_rows, distances, warn_if_empty
+from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.options import Settings, check_options, check_settings
+from protoclust.kmeans.run import solve
 
 
-class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class KPrototypes(Clusterer):
     """Clustering of tables with numeric and categorical columns; k-modes if none is numeric.
 
     A row's cost is its squared distance to the centre over the numeric columns, plus `gamma` for
@@ -59,7 +40,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         "auto" is the numeric columns' mean variance over the categorical ones' mean Gini impurity,
         which gives both kinds the same spread. Numeric columns are not rescaled. With 0, the fit
         is k-means on the numeric columns, and the centres still show each cluster's modes.
-    init : "k-means++", "random" or table, default="k-means++"
+    init : "auto", "k-means++", "random" or table, default="auto"
     n_init, max_iter, tol, refine, effort, n_jobs, random_state, verbose
         As for `KMeans`.
 
@@ -67,7 +48,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     ----------
     cluster_centers_ : ndarray of objects, of shape (n_clusters, n_features)
         Means and modes, in the table's own values and column order.
-    labels_, inertia_, n_iter_
+    labels_, inertia_, n_iter_, converged_
         As for `KMeans`.
     gamma_ : float
     is_categorical_ : ndarray of bool
@@ -93,7 +74,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         *,
         categorical: Any = "auto",
         gamma: float | str = "auto",
-        init: Any = "k-means++",
+        init: Any = "auto",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
@@ -118,31 +99,18 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a DataFrame, an array or a list of rows. `y` is ignored."""
-        k = check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)
+        settings = check_settings(self, allow_missing=True, keeps_empty=self._keeps_empty)
         is_automatic = isinstance(self.gamma, str) and self.gamma == "auto"
         gamma = None if is_automatic else check_gamma("gamma", self.gamma)
         table = Table(X)
-        check_enough_rows(table.shape[0], k)
+        check_enough_rows(table.shape[0], settings.n_clusters)
         weights = check_weights(sample_weight, table.shape[0], self.n_jobs)
         space, rows = Space.learn(table, self.categorical, gamma, weights)
-        settings = Settings(
-            k,
-            n_jobs=self.n_jobs,
-            max_iter=check_integer("max_iter", self.max_iter, 1, 2**62),
-            tol=check_number("tol", self.tol, 0),
-            verbose=check_verbose(self.verbose),
-            one_hot=(space.starts, space.hot),
-            allow_missing=True,
-            keeps_empty=self._keeps_empty,
-        )
+        settings = settings._replace(one_hot=(space.starts, space.hot))
         init = self.init if isinstance(self.init, str) else space.centres(self.init, "init")
-        team = make_team(self.n_jobs, _SPARSE_COST * pass_work(rows, k))
-        problem = LocalProblem(rows, weights, settings, team, space.find_blank(rows))
-        solution = solve(
-            problem,
-            make_plan(init, self.n_init, self.refine, self.effort),
-            draw_seed(self.random_state),
-        )
+        options = check_options(init, self.n_init, self.refine, self.effort)
+        problem = LocalProblem(rows, weights, settings, None, space.find_blank(rows))
+        solution = run(solve(problem, options, draw_seed(self.random_state)))
         warn_if_empty(solution, stacklevel=2)
         centres = space.decode(solution.centres)
         labels, cost = solution.labels, solution.inertia
@@ -154,7 +122,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.cluster_centers_, self.labels_, self.n_iter_ = centres, labels, solution.n_iter
         self.inertia_, self.gamma_ = cost * space.unit, space.gamma
         self.is_categorical_, self.categories_ = space.is_categorical, space.categories
-        self._means = space.means
+        self.converged_, self._means = solution.converged, space.means
         return self
 
     def predict(self, X: Any) -> NDArray[np.int32]:
@@ -165,7 +133,7 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def transform(self, X: Any) -> FloatArray:
         """The square root of each row's cost from each centre."""
         space, problem, centres = self._make_problem(X, None)
-        return problem.distances(centres) * math.sqrt(space.unit)
+        return distances(problem, centres) * math.sqrt(space.unit)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the total cost of X, so that higher is better. `y` is ignored."""
@@ -186,19 +154,12 @@ class KPrototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         check_columns(self, X, table.shape[1])
         mask = check_kinds(self.is_categorical_, self.categories_, table.shape[1])
         means = check_shaped("The numeric columns' means", self._means, (int((~mask).sum()),))
-        gamma = check_gamma("gamma_", self.gamma_)
-        space = Space(mask, self.categories_, means, gamma)
+        space = Space(mask, self.categories_, means, check_gamma("gamma_", self.gamma_))
         centres = space.centres(self.cluster_centers_, "cluster_centers_")
         weights = check_weights(sample_weight, table.shape[0], self.n_jobs)
-        settings = Settings(
-            len(centres), n_jobs=self.n_jobs, one_hot=(space.starts, space.hot), allow_missing=True
-        )
-        rows = space.encode(table)
+        rows, one_hot = space.encode(table), (space.starts, space.hot)
+        settings = Settings(len(centres), n_jobs=self.n_jobs, one_hot=one_hot, allow_missing=True)
         return space, LocalProblem(rows, weights, settings, None, space.find_blank(rows)), centres
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

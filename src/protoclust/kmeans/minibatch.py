@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from sys import getrefcount
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 
-from protoclust._engine.jobs import Steps, run
+from protoclust._engine import isa
+from protoclust._engine.jobs import run
 from protoclust._engine.parameters import (
     RandomStateLike,
     check_choice,
@@ -27,11 +26,15 @@ from protoclust._engine.validation import (
     check_weights,
     record_features,
 )
-from protoclust.kmeans import breathing, columns, seeds, starts
-from protoclust.kmeans.base import MOST_CLUSTERS, CentreModel, check_enough_rows
-from protoclust.kmeans.local import LocalProblem, pass_work, subset
-from protoclust.kmeans.problem import Indices, Settings
-from protoclust.kmeans.solver import SMALL_WORK, make_plan
+from protoclust.kmeans import columns
+from protoclust.kmeans.base import CentreModel, check_enough_rows
+from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.options import MOST_CLUSTERS, Settings, check_options
+from protoclust.kmeans.pilot import Pilot
+from protoclust.kmeans.plan import Planner
+from protoclust.kmeans.problem import Indices
+from protoclust.kmeans.sampling import check_usable, subset, weighs_all_alike
+from protoclust.kmeans.stages import Restart
 from protoclust.kmeans.trainer import Trainer
 
 _MOST_REFILLS = 10  # Filling an empty cluster seldom empties another.
@@ -66,6 +69,7 @@ class MiniBatchKMeans(CentreModel):
         Starts to try, of which the best is trained. "auto" is 3 for "random" or a callable.
     reassignment_ratio : float, default=0.01
         Centres with less than this share of the largest one's weight restart on random rows.
+        After its first step, `partial_fit` restarts only centres that have never won a row.
     metric : {"euclidean", "cosine"}, default="euclidean"
         As for `KMeans`.
     n_jobs : int, optional
@@ -122,17 +126,15 @@ class MiniBatchKMeans(CentreModel):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
-        problem = self._check_rows(
-            check_matrix(X, n_jobs=self.n_jobs, keep_narrow=True), sample_weight
-        )
+        problem = self._check_rows(X, sample_weight)
         seed = draw_seed(self.random_state)
         draw = _make_draw(problem, seed)
         sample = self._init_sample(problem, draw)
         trainer = Trainer(self._start(sample, seed), self.reassignment_ratio, seed)
-        size = min(self.batch_size, problem.n_rows)
-        most_steps = self.max_iter * problem.n_rows // size
+        size = min(self.batch_size, problem.shape.n_rows)
+        most_steps = self.max_iter * problem.shape.n_rows // size
         threshold = self.tol * _variance(sample) if self.tol else -1
-        smoothing = min(2 * size / (problem.n_rows + 1), 1)
+        smoothing = min(2 * size / (problem.shape.n_rows + 1), 1)
         smoothed, lowest, n_stalled = math.nan, math.inf, 0
         with progress(self.verbose, "mini-batches", most_steps, "step") as report:
             while trainer.n_steps < most_steps:
@@ -149,53 +151,46 @@ class MiniBatchKMeans(CentreModel):
                         break
         total_weight = problem.stats["total_weight"]
         # To a later `partial_fit`, the centres stand for the weight of all the rows drawn.
-        trainer.masses *= trainer.n_steps * size / problem.n_rows / trainer.masses.sum()
+        trainer.masses *= trainer.n_steps * size / problem.shape.n_rows / trainer.masses.sum()
         trainer.masses *= total_weight
         centres = trainer.centres
-        if self.reassignment_ratio and self.compute_labels:
-            self._adopt(problem, trainer, *_fill_empty(problem, centres))
-        else:
-            self._adopt(problem, trainer, centres, smoothed / size * total_weight)
-        self.n_iter_ = -(-trainer.n_steps * size // problem.n_rows)
+        found = None, smoothed / size * total_weight
+        if self.compute_labels:
+            found = _fill_empty(problem, centres, _MOST_REFILLS * bool(self.reassignment_ratio))
+        self._learn(trainer, centres, *found)
+        self.n_iter_ = -(-trainer.n_steps * size // problem.shape.n_rows)
         record_features(self, X, problem.X)
         return self
 
     def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Take one step on all the rows of X. `labels_` and `inertia_` then describe those."""
-        if hasattr(self, "cluster_centers_"):
-            problem = self._check_rows(check_features(self, X, keep_narrow=True), sample_weight)
-            centres = self._own_centres()
-            if problem.stats["values"]["largest"] > float(np.finfo(centres.dtype).max):
-                raise ValueError(f"X has values that are too large for a model of {centres.dtype}.")
-            trainer = Trainer(centres, self.reassignment_ratio, self._seed)
+        is_first = not hasattr(self, "cluster_centers_")
+        problem = self._check_rows(X, sample_weight, is_first)
+        if is_first:
+            seed = draw_seed(self.random_state)
+            start = self._start(self._init_sample(problem, _make_draw(problem, seed)), seed)
+            trainer = Trainer(start, self.reassignment_ratio, seed)
+        else:
+            start = self._centres()
+            if problem.stats["values"]["largest"] > float(np.finfo(start.dtype).max):
+                raise ValueError(f"X has values that are too large for a model of {start.dtype}.")
+            trainer = Trainer(start, self.reassignment_ratio, self._seed)
             trainer.masses[:], trainer.n_steps = self._masses, self.n_steps_
             trainer.n_unchecked = self._n_unchecked
-            estimate = trainer.step(problem)[0]
-            # The centres keep the model's own float type, which a later batch need not have.
-            self._adopt(
-                problem, trainer, trainer.centres.astype(centres.dtype, copy=False), estimate
-            )
-            return self
-        problem = self._check_rows(
-            check_matrix(X, n_jobs=self.n_jobs, keep_narrow=True), sample_weight
-        )
-        seed = draw_seed(self.random_state)
-        start = self._start(self._init_sample(problem, _make_draw(problem, seed)), seed)
-        trainer = Trainer(start, self.reassignment_ratio, seed)
-        estimate = trainer.step(problem)[0]
-        self._adopt(problem, trainer, trainer.centres, estimate)
-        record_features(self, X, problem.X)
+        estimate = trainer.step(problem)
+        # The centres keep the model's own float type, which a later batch need not have.
+        centres = trainer.centres.astype(start.dtype, copy=False)
+        found = problem.evaluate(centres) if self.compute_labels else (None, estimate)
+        self._learn(trainer, centres, *found)
+        if is_first:
+            record_features(self, X, problem.X)
         return self
 
-    def _own_centres(self) -> FloatArray:
-        """Centres to write to: the model's own array if nothing else refers to it, or a copy."""
-        alone = {"centres": np.empty(0)}
-        is_shared = getrefcount(vars(self)["cluster_centers_"]) > getrefcount(alone["centres"])
-        centres = self._centres()
-        is_own = centres.flags.owndata and centres.flags.writeable and not is_shared
-        return centres if is_own else centres.copy()
-
-    def _check_rows(self, X: Any, sample_weight: Any) -> LocalProblem:
+    def _check_rows(self, X: Any, sample_weight: Any, is_first: bool = True) -> LocalProblem:
+        if is_first:
+            X = check_matrix(X, n_jobs=self.n_jobs, keep_narrow=True)
+        else:
+            X = check_features(self, X, keep_narrow=True)
         for name in ("max_iter", "batch_size"):
             check_integer(name, getattr(self, name), 1)
         for name, least in (("max_no_improvement", 0), ("init_size", 1)):
@@ -212,73 +207,53 @@ class MiniBatchKMeans(CentreModel):
 
     def _init_sample(self, problem: LocalProblem, draw: Callable[[int], Indices]) -> LocalProblem:
         size = max(self.init_size or 3 * self.batch_size, 3 * self.n_clusters)
-        return problem if size >= problem.n_rows else subset(problem, draw(size))
+        return problem if size >= problem.shape.n_rows else subset(problem, draw(size))
 
     def _start(self, sample: LocalProblem, seed: int) -> FloatArray:
-        init, n_init, *_ = make_plan(self.init, self.n_init, refine=False, n_random=3)
-        if isinstance(init, str) or callable(init):
-            check_enough_rows(sample.n_rows, self.n_clusters)
-        if starts.is_seeding(init) and (compacted := columns.compact(sample, init)):
-            return compacted.widen(self._best_start(compacted.problem, init, n_init, seed))
-        return self._best_start(sample, init, n_init, seed)
+        options = check_options(self.init, self.n_init, refine=False, n_random=3)
+        if options.name or callable(options.init):
+            check_enough_rows(sample.shape.n_rows, self.n_clusters)
+        compacted = columns.compact(sample, options.init) if options.name else None
+        sample = compacted.problem if compacted else sample
+        planner = Planner(sample.shape, sample.stats, sample.settings, options)
+        restart = Restart(sample, Pilot(), seed, np.random.RandomState(seed))
+        start = run(restart.run(planner.plan_minibatch_start())).take_centres()
+        return compacted.widen(start) if compacted else start
 
-    def _best_start(self, sample: LocalProblem, init: Any, n_init: int, seed: int) -> FloatArray:
-        state = check_random_state(seed) if callable(init) else None
-        draws = [seed + number * seeds.RESTART for number in range(n_init)]
-        if starts.is_seeding(init):
-            tried = [run(_seed(sample, seed)) for seed in draws]
-        else:
-            tried = [starts.pick(sample, init, seed, state) for seed in draws]
-        return min(tried, key=sample.inertia) if len(tried) > 1 else tried[0]
-
-    def _adopt(
-        self,
-        problem: LocalProblem,
-        trainer: Trainer,
-        centres: FloatArray,
-        inertia: float,
-        labels: Any = None,
-    ) -> None:
-        """`inertia` is only an estimate, unless there are `labels`."""
-        if labels is not None:
-            self.labels_, self.inertia_ = labels, inertia
-        elif self.compute_labels:
-            self.labels_, self.inertia_ = problem.evaluate(centres)
-        else:
-            self.inertia_ = inertia
-            self.__dict__.pop("labels_", None)
-        self.cluster_centers_, self.n_steps_ = centres, trainer.n_steps
-        self._masses, self._n_unchecked = trainer.masses, trainer.n_unchecked
-        self._seed = trainer.seed
+    def _learn(self, trainer: Trainer, centres: FloatArray, labels: Any, inertia: float) -> None:
+        """Without `labels`, `inertia` is only an estimate."""
+        # This is one step of the interpreter, so Ctrl-C comes before all of it or after.
+        self.__dict__.update(
+            cluster_centers_=centres,
+            labels_=labels,
+            inertia_=inertia,
+            n_steps_=trainer.n_steps,
+            _masses=trainer.masses,
+            _n_unchecked=trainer.n_unchecked,
+            _seed=trainer.seed,
+        )
+        if labels is None:
+            del self.labels_
 
 
-def _seed(sample: LocalProblem, seed: int) -> Steps[FloatArray]:
-    """k-means++ and, where it is cheap, refinement: small steps cannot mend a bad start."""
-    start = yield from sample.seed(seed)
-    # Each iteration also rewrites the centres, which for wide sparse rows is most of its work.
-    if len(start) == 1 or max(pass_work(sample.X, len(start)), 100 * start.size) > SMALL_WORK:
-        return start
-    return (yield from breathing.bounded(sample, sample, start, 1, seed))
-
-
-def _fill_empty(problem: LocalProblem, centres: FloatArray) -> tuple[FloatArray, float, Any]:
-    """Move the centres of empty clusters to far rows. Return them, the inertia and the labels."""
-    for _ in range(_MOST_REFILLS):
+def _fill_empty(problem: LocalProblem, centres: FloatArray, n_tries: int) -> tuple[Any, float]:
+    """Move the centres of empty clusters to far rows, and return the labels and the inertia."""
+    for _ in range(n_tries):
         labels, inertia = problem.evaluate(centres)
         empty = np.flatnonzero(np.bincount(labels, problem.weights, len(centres)) == 0)
-        far = problem.farthest(centres, len(empty)) if len(empty) else empty
-        if not len(far):
-            return centres, inertia, labels
+        passes = isa.kernels.LocalPasses(problem.assign(centres)) if len(empty) else None
+        if not passes or not len(far := passes.farthest_rows(len(empty))):
+            return labels, inertia
         centres[empty[: len(far)]] = problem.as_centres(problem.take(far))
-    return centres, *problem.evaluate(centres)[::-1]
+    return problem.evaluate(centres)
 
 
 def _make_draw(problem: LocalProblem, seed: int) -> Callable[[int], Indices]:
     """A function that draws row numbers by weight, with replacement."""
-    starts.check_usable(problem)
+    check_usable(problem)
     rng, total = np.random.default_rng(seed), problem.stats["total_weight"]
-    if problem.weights is None or starts.weighs_all_alike(problem):
-        return lambda size: rng.integers(problem.n_rows, size=size)
+    if problem.weights is None or weighs_all_alike(problem.stats):
+        return lambda size: rng.integers(problem.shape.n_rows, size=size)
     reached = np.cumsum(problem.weights / total)
     return lambda size: reached.searchsorted(np.sort(rng.random(size)) * reached[-1], side="right")
 
@@ -287,4 +262,4 @@ def _variance(sample: LocalProblem) -> float:
     """The features' mean variance."""
     mean = Trainer(sample.take(np.zeros(1, np.intp)), 0, 0)
     mean.step(sample)
-    return sample.inertia(mean.centres) / sample.stats["total_weight"] / sample.n_features
+    return sample.inertia(mean.centres) / sample.stats["total_weight"] / sample.shape.n_features

@@ -5,15 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from protoclust._engine import isa
-from protoclust._engine.search import make_search
+from protoclust._engine.rows import as_rows, copy_rows
+from protoclust._engine.search import make_search, suits_borrowing
 from protoclust._engine.validation import FloatArray
-from protoclust.kmeans import seeds, starts
-from protoclust.kmeans.local import LocalProblem, subset
+from protoclust.kmeans import seeds
+from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import Indices
+from protoclust.kmeans.sampling import draw_rows, subset
 
 
 class Trainer:
-    """Takes mini-batch steps from `centres`. For wide sparse rows, it writes to that array."""
+    """Takes mini-batch steps from `centres`. It never writes to that array."""
 
     def __init__(self, centres: FloatArray, reassignment_ratio: float, seed: int) -> None:
         self.reassignment_ratio, self.seed = reassignment_ratio, seed
@@ -27,16 +29,19 @@ class Trainer:
     def centres(self) -> FloatArray:
         return self._current[1].centres.to_array() if self._current else self._start
 
-    def step(self, batch: LocalProblem) -> tuple[float, float]:
-        """Take the only step of a `partial_fit`.
+    def step(self, batch: LocalProblem) -> float:
+        """Take the only step of a `partial_fit`, and return the batch's inertia beforehand.
 
-        Return the batch's inertia beforehand, and the centres' squared shift.
+        A stream may leave a cluster alone for a long time, so only its first batch can show that
+        a centre with some rows is starved.
         """
         self._prepare(batch, batch.stats, is_last=True)
-        return self._learn()
+        return self._learn(spares_winners=self.n_steps > 0)[0]
 
     def step_on(self, problem: LocalProblem, rows: Indices) -> tuple[float, float]:
-        """`step` on some rows of `problem`, unweighted, and always as many.
+        """Step on some rows of `problem`, unweighted, and always as many.
+
+        Return their inertia beforehand, and the centres' squared shift.
 
         Early steps saw poor centres, so each weighs as the square of its number. That makes steps
         longer, and the shift returned is scaled back to what equal weights would give.
@@ -45,18 +50,22 @@ class Trainer:
         if self._current and not problem.rows.sparse:
             # Dense batches take turns in one buffer, so that the kernels are set up only once.
             batch = self._current[0]
-            problem.copy_rows(rows, batch.X)
+            copy_rows(problem.rows, rows, batch.X, problem.team)
             batch.rows.use_metric(problem.rows.metric, batch.team)
         else:
             batch = subset(problem, rows)
             self._prepare(batch, batch.stats | {"values": problem.stats["values"]}, is_last=False)
-        inertia, shift = self._learn()
+        inertia, shift = self._learn(spares_winners=False)
         return inertia, shift * ((self.n_steps + 2) / (3 * self.n_steps)) ** 2
 
     def _prepare(self, batch: LocalProblem, stats: isa.kernels.Statistics, is_last: bool) -> None:
         centres = self._current[1].centres if self._current else None
         if not isinstance(centres, isa.kernels.BorrowedCentres):
-            centres = batch.view_centres(self.centres)
+            array = self.centres
+            if suits_borrowing(batch.rows, len(array)):  # The step will write to the array itself.
+                own, numbers = np.empty_like(array), np.arange(len(array))
+                array = copy_rows(as_rows(array), numbers, own, batch.team)
+            centres = batch.view_centres(array)
         self._current = None  # so that two batches' panels are never held at once
         search = make_search(batch.rows, centres, batch.team, 0, True)
         if isinstance(centres, isa.kernels.BorrowedCentres):
@@ -64,22 +73,24 @@ class Trainer:
         else:
             self._current = batch, isa.kernels.MiniBatchStep(search, stats)
 
-    def _learn(self) -> tuple[float, float]:
+    def _learn(self, spares_winners: bool) -> tuple[float, float]:
         assert self._current
         batch, kernel = self._current
         shift = kernel.step(self.masses)
         self.n_steps += 1
-        self.n_unchecked += batch.n_rows
+        self.n_unchecked += batch.shape.n_rows
         if self.n_unchecked >= 10 * len(self.masses):
             self.n_unchecked = 0
-            self._restart_starved(batch, kernel)
+            is_starved = self.masses < min(self.reassignment_ratio, 1) * self.masses.max()
+            is_starved &= (self.masses == 0) | (not spares_winners)
+            self._restart(batch, kernel, int(is_starved.sum()))
         return batch.objective(kernel.inertia), shift
 
-    def _restart_starved(self, batch: LocalProblem, kernel: isa.kernels.MiniBatchStep) -> None:
+    def _restart(self, batch: LocalProblem, kernel: isa.kernels.MiniBatchStep, count: int) -> None:
+        """Move the lightest centres to random rows."""
         masses = self.masses
-        n_starved = np.count_nonzero(masses < min(self.reassignment_ratio, 1) * masses.max())
-        if count := min(int(n_starved), int(batch.stats["n_weighted"]) // 2):
+        if count := min(count, int(batch.stats["n_weighted"]) // 2):
             order = np.argsort(masses, kind="stable")
-            rows = starts.draw_rows(batch, count, self.seed + self.n_steps * seeds.RESTART)
+            rows = draw_rows(batch, count, self.seed + self.n_steps * seeds.RESTART)
             kernel.restart(order[:count], rows)
             masses[order[:count]] = masses[order[count]]  # enough not to starve again at once

@@ -30,6 +30,8 @@ class State:
     added : dict
         Further names, parameters included, that older files lack, each with the value that keeps
         the meaning of such a file. A function computes the value from the dict that was stored.
+    learned : dict
+        The same for fitted attributes. They are added only to a model that has `n_iter_`.
     dropped : str
         Names that are neither saved nor loaded, such as caches and attributes no longer in use.
     inner : dict
@@ -41,6 +43,7 @@ class State:
     names: str
     renamed: dict[str, str] = field(default_factory=dict)
     added: dict[str, Any] = field(default_factory=dict)
+    learned: dict[str, Any] = field(default_factory=dict)
     dropped: str = ""
     inner: dict[str, State] = field(default_factory=dict)
     is_per_key: bool = False
@@ -54,7 +57,7 @@ class State:
     def from_file(self, stored: dict[str, Any]) -> dict[str, Any]:
         """What a file of any release holds, as today's code needs it."""
         values = stored | self._convert_inner(stored, "from_file")
-        for name, value in self.added.items():
+        for name, value in (self.added | (self.learned if "n_iter_" in stored else {})).items():
             if name not in stored:
                 values[name] = value(stored) if callable(value) else copy.deepcopy(value)
         return self._rename(values, self.renamed)
@@ -79,6 +82,14 @@ def _of_plain_scaling(name: str, stored: dict[str, Any]) -> Any:
     return getattr(Preparation.from_scaling(stored["shift"], stored["scale"]), name)
 
 
+def _has_converged(stored: dict[str, Any]) -> bool:
+    """Where `effort` could cut the last run short, a file does not tell whether it converged."""
+    has_search = isinstance(stored["init"], str) and stored.get("refine", True)
+    is_cut = has_search and "effort" in stored and "gamma_" not in stored
+    return bool(stored["n_iter_"] < stored["max_iter"] and not is_cut)
+
+
+_LLOYD = {"converged_": _has_converged}
 _FEATURES = "n_features_in_ feature_names_in_"
 _CLUSTERS = f"{_FEATURES} cluster_centers_ labels_ inertia_ n_iter_"
 _PROTOTYPES = f"{_FEATURES} prototypes_ prototype_labels_ classes_ n_iter_ _state"
@@ -106,9 +117,16 @@ _TABLE_PARTS = State(
 CLASSES = {
     "KMeans": (
         "kmeans",
-        State(f"{_CLUSTERS} _n_distances", added={"effort": 1.0, "allow_missing": False}),
+        State(
+            f"{_CLUSTERS} _n_distances",
+            added={"effort": 1.0, "allow_missing": False},
+            learned=_LLOYD,
+        ),
     ),
-    "BalancedKMeans": ("kmeans", State(f"{_CLUSTERS} offsets_")),
+    "BalancedKMeans": (
+        "kmeans",
+        State(f"{_CLUSTERS} offsets_", learned=_LLOYD, dropped="_n_distances"),
+    ),
     "MiniBatchKMeans": (
         "kmeans",
         State(
@@ -119,7 +137,11 @@ CLASSES = {
     ),
     "KPrototypes": (
         "kmeans",
-        State(f"{_CLUSTERS} gamma_ is_categorical_ categories_ _means", added={"effort": 1.0}),
+        State(
+            f"{_CLUSTERS} gamma_ is_categorical_ categories_ _means",
+            added={"effort": 1.0},
+            learned=_LLOYD,
+        ),
     ),
     "LVQ": ("lvq", State(_PROTOTYPES, inner={"_state": _KOHONEN_TRAINING})),
     "GLVQ": (
@@ -131,7 +153,8 @@ CLASSES = {
         State(
             f"{_FEATURES} weights_ means_ covariances_ precisions_ precisions_cholesky_ "
             "converged_ n_iter_ lower_bound_ lower_bounds_",
-            added={"reg_covar_": lambda stored: stored["reg_covar"], "allow_missing": False},
+            added={"allow_missing": False},
+            learned={"reg_covar_": lambda stored: stored["reg_covar"]},
         ),
     ),
     "MinkovDM": (

@@ -88,8 +88,8 @@ class Method:
         return self.centres_attribute, *self.other_attributes
 
     def has_converged(self, estimator: Any) -> bool | None:
-        """Whether the fit ended before its limit on iterations. None if it has no such test."""
-        return bool(estimator.n_iter_ < estimator.max_iter)
+        """Whether the fit met its test of convergence. None if it has no such test."""
+        return bool(estimator.converged_)
 
     def measure_pairs(self, estimator: Any, A: NDArray[Any], B: NDArray[Any]) -> Float64Array:
         """The distance from each row of A to the same row of B, over the values observed."""
@@ -211,6 +211,9 @@ class MiniBatchMethod(Method):
         # A reassigned centre would take its cluster number to unrelated rows.
         return super().resume(earlier, reassignment_ratio=0, **options)
 
+    def has_converged(self, estimator: Any) -> bool | None:
+        return bool(estimator.n_iter_ < estimator.max_iter)
+
 
 class KPrototypesMethod(Method):
     name, estimator, one_hot = "kprototypes", "KPrototypes", False
@@ -267,9 +270,6 @@ class MixtureMethod(Method):
     def _per_cluster(self, estimator: Any) -> tuple[str, ...]:
         spreads = "covariances_", "precisions_", "precisions_cholesky_"
         return "means_", "weights_", *(() if estimator.covariance_type == "tied" else spreads)
-
-    def has_converged(self, estimator: Any) -> bool | None:
-        return bool(estimator.converged_)
 
     def prepare(self, X: NDArray[Any], has_gaps: bool) -> NDArray[Any]:
         """A mixture needs two rows, and a group may have one."""

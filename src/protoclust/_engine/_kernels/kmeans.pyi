@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypedDict, final
 
 import numpy as np
@@ -8,6 +8,7 @@ from .rows import Centres, Float64Array, FloatArray, Job, Report, Rows, Statisti
 
 LEAST_QUANTIZED_FEATURES: int
 SPEEDUP_OF_BYTES: int
+USUAL_COSINE: float
 
 def can_quantize(rows: Rows) -> bool: ...
 def sketch_error(n_leading: int) -> float: ...
@@ -73,6 +74,7 @@ def box_gaps(search: KdTree) -> tuple[list[int], Float64Array]: ...
 
 class Passes:
     centres: Centres
+    team: Team
     def __init__(self, rows: Rows, centres: Centres, team: Team) -> None: ...
     def free_sums(self) -> None: ...
 
@@ -93,6 +95,7 @@ class BlockWorker(LocalPasses):
     def total_cost(self, reference: FloatArray | None) -> list[bytes]: ...
     def farthest(self, count: int) -> list[tuple[float, int, tuple[float, ...]]]: ...
     def cluster_errors(self, stale: bytes, seed: int) -> list[bytes]: ...
+    def sample(self, rates: bytes, seed: int) -> list[tuple[Any, ...]]: ...
 
 @final
 class DistributedPasses(Passes):
@@ -104,22 +107,22 @@ class DistributedPasses(Passes):
         fetch: Callable[[int], FloatArray],
     ) -> None: ...
 
-def join_totals(answers: Iterable[bytes]) -> float: ...
+class StoppingRule(TypedDict):
+    max_iter: int
+    tol: float
+    gain_within_tol: float
+    enough: int
+    gain_after_enough: float
 
 @final
 class Lloyd(Job):
     centres: Centres
     n_iter: int
     n_empty: int
+    converged: bool
     inertia: float
     def __init__(
-        self,
-        passes: Passes,
-        stats: Statistics,
-        max_iter: int,
-        tol: float,
-        report: Report = None,
-        enough: int = ...,
+        self, passes: Passes, stats: Statistics, rule: StoppingRule, report: Report = None
     ) -> None: ...
     def keep_empty(self) -> None: ...
 
@@ -135,6 +138,28 @@ class LocalSearch(Job):
 @final
 class Breathing(LocalSearch):
     def __init__(self, lloyd: Lloyd, limits: BreathingLimits, seed: int) -> None: ...
+
+class SwapLimits(TypedDict):
+    least_gain: float
+    per_round: int
+    screening_size: float
+    sample_size: float
+    least_clusters: int
+    most_rows: int
+    optimism: float
+    least_speculative_gain: float
+    measures_all_pairs: bool
+
+@final
+class SwapSearch(LocalSearch):
+    n_rounds: int
+    def __init__(
+        self,
+        lloyd: Lloyd,
+        limits: SwapLimits,
+        seed: int,
+        find_nearest: Callable[[FloatArray, int], NDArray[np.int32]] | None,
+    ) -> None: ...
 
 class RunningMeans: ...
 
@@ -226,16 +251,18 @@ class RowSampler:
 class KeySampler(RowSampler):
     def __init__(self, rows: Rows, team: Team, seed: int, first_row: int, limit: float) -> None: ...
 
+class Rates(TypedDict):
+    per_row: float
+    per_weight: float
+    per_cost: float
+
 @final
 class CoresetSampler(RowSampler):
     def __init__(
-        self,
-        rows: Rows,
-        team: Team,
-        seed: int,
-        first_row: int,
-        stats: Statistics,
-        costs: Float64Array,
-        inertia: float,
-        size: float,
+        self, rows: Rows, team: Team, seed: int, first_row: int, costs: Float64Array, rates: Rates
     ) -> None: ...
+
+@final
+class ErrorHistogram:
+    def __init__(self, rows: Rows, team: Team) -> None: ...
+    def count(self, costs: Float64Array) -> NDArray[np.int64]: ...

@@ -23,6 +23,7 @@ class Statistics(TypedDict):
     n_rows: float
     total_weight: float
     n_weighted: float
+    least_weight: float
 
 @final
 class Team:
@@ -102,10 +103,12 @@ class CsrCheck(Job):
 
 @final
 class StatisticsPass:
+    exact_weight: bytes
     def __init__(self, rows: Rows, team: Team) -> None: ...
     def compute(self) -> Statistics: ...
 
-@final
+def join_totals(totals: Iterable[bytes]) -> float: ...
+
 @final
 class StoredColumns:
     column_array: NDArray[np.intp]

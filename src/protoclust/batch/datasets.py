@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat, zip_longest
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 
-Pairs = Iterator[tuple[Any, Any]]  # of a data set and its weights, which may be None
+# Each data set, its weights or None, and whether they are only lent: the source may overwrite them
+# as soon as it is asked for the next.
+Pairs = Iterator[tuple[Any, Any, bool]]
+_MOST_COPIED_BYTES = 2**26
+_STORED = list, tuple, dict, np.ndarray, str, type(None)
 _ABSENT = object()
 
 
@@ -19,17 +26,21 @@ def pair_with_weights(datasets: Any, sample_weight: Any) -> tuple[list[Any] | No
     if hasattr(type(datasets), "shape") and len(datasets.shape) == 2:
         raise ValueError("datasets must be a 3-D array or a list of data sets, not one 2-D array.")
     datasets, keys = _read_groups(datasets), None
+    is_stored = all(isinstance(source, _STORED) for source in (datasets, sample_weight))
     if isinstance(datasets, Mapping):
         keys, datasets = list(datasets), datasets.values()
-    if isinstance(sample_weight, str):
-        return keys, (_split_off(frame, sample_weight) for frame in datasets)
     if isinstance(sample_weight, Mapping):
         if keys is None or not set(keys) <= set(sample_weight):
             raise ValueError("A dict of weights needs the keys of a dict or group-by of data sets.")
         sample_weight = [sample_weight[key] for key in keys]
-    if sample_weight is None:
-        return keys, zip(_own_copies(datasets), repeat(None))
-    return keys, _zip_weights(_own_copies(datasets), _own_copies(sample_weight))
+    pairs: Iterator[tuple[Any, Any]]
+    if isinstance(sample_weight, str):
+        pairs = (_split_off(frame, sample_weight) for frame in datasets)
+    elif sample_weight is None:
+        pairs = zip(datasets, repeat(None))
+    else:
+        pairs = _zip_weights(datasets, sample_weight)
+    return keys, ((*pair, False) if is_stored else _copy_or_borrow(pair) for pair in pairs)
 
 
 def _read_groups(datasets: Any) -> Any:
@@ -53,15 +64,25 @@ def _split_off(frame: Any, name: str) -> tuple[Any, Any]:
     return table.drop(name).to_native(), table[name].to_numpy()
 
 
-def _zip_weights(datasets: Iterable[Any], weights: Iterable[Any]) -> Pairs:
+def _zip_weights(datasets: Iterable[Any], weights: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
     for pair in zip_longest(datasets, weights, fillvalue=_ABSENT):
         if pair[0] is _ABSENT or pair[1] is _ABSENT:
             raise ValueError("sample_weight must have one entry for each data set.")
         yield pair
 
 
-def _own_copies(arrays: Iterable[Any]) -> Iterable[Any]:
-    """An iterator may fill one buffer again and again, while earlier fits still wait."""
-    if isinstance(arrays, Sized):
-        return arrays
-    return (X.copy() if type(X) is np.ndarray and X.nbytes < 2**26 else X for X in arrays)
+def _copy_or_borrow(pair: tuple[Any, Any]) -> tuple[Any, Any, bool]:
+    """An iterator may fill one buffer again and again, so what must wait for its fit is copied."""
+    if _count_bytes(pair) < _MOST_COPIED_BYTES:
+        return *copy.deepcopy(pair), False
+    return *pair, True
+
+
+def _count_bytes(data: Any) -> float:
+    """About how much memory a copy would take. A lazy collection counts as too large."""
+    if isinstance(data, tuple):
+        return sum(map(_count_bytes, data))
+    if isinstance(data, np.ndarray):
+        return data.nbytes
+    shape = (data.nnz,) if sparse.issparse(data) else getattr(data, "shape", ())
+    return 8 * math.prod(shape) if all(isinstance(size, int) for size in shape) else math.inf

@@ -1,4 +1,4 @@
-"""Many fits of one estimator."""
+"""Shares the threads among the fits of `fit_many`."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ import numpy as np
 from sklearn.base import clone
 
 from protoclust._engine import isa
-from protoclust._engine.datasets import Pairs, pair_with_weights
 from protoclust._engine.jobs import Steps, run_together
 from protoclust._engine.parameters import check_choice, draw_seed
 from protoclust._engine.progress import progress
 from protoclust._engine.threads import count_threads, make_team, result_of
-from protoclust.kmeans import KMeans, small
+from protoclust.batch.datasets import Pairs, pair_with_weights
+from protoclust.batch.small import solve_small, suits_options, suits_rows
+from protoclust.kmeans import KMeans, tuning
 from protoclust.kmeans.base import make_problem
-from protoclust.kmeans.solver import SMALL_WORK, solve_in_turn
+from protoclust.kmeans.run import solve
 
 _GROUP_PER_THREAD = 6  # Larger groups fall out of the cache.
-_ALONE_WORK = 50 * SMALL_WORK  # From here on, one fit keeps all the threads busy.
 
 
 def fit_many(
@@ -85,7 +85,7 @@ def fit_many(
 
 def _fit_kmeans(template: KMeans, pairs: Pairs, n_threads: int) -> Iterator[Any]:
     """Hands the kernels each stage of a group of fits at once."""
-    settings, plan = template._check_parameters()
+    settings, options = template._check_parameters()
     settings = settings._replace(n_jobs=n_threads, verbose=0)
     team = make_team(n_threads, 2**62)
     alone = team.alone()
@@ -96,16 +96,14 @@ def _fit_kmeans(template: KMeans, pairs: Pairs, n_threads: int) -> Iterator[Any]
         None if template.random_state is None else draw_seed(copy.deepcopy(template.random_state))
     )
 
-    is_plain = small.suits_plan(settings, plan)
+    is_plain = suits_options(settings, options)
 
     def fit(X: Any, weights: Any, seed: int, team: isa.kernels.Team | None) -> Steps[KMeans]:
         solution = None
-        if is_plain and team and weights is None and small.suits_rows(X, settings):
-            solution = yield from small.solve(X, settings, seed, team)
+        if is_plain and team and weights is None and suits_rows(X, settings):
+            solution = yield from solve_small(X, settings, seed, team)
         if solution is None:
-            solution = yield from solve_in_turn(
-                make_problem(X, weights, settings, team), plan, seed
-            )
+            solution = yield from solve(make_problem(X, weights, settings, team), options, seed)
         model = object.__new__(KMeans)  # `clone` takes longer than a small fit.
         model.__dict__.update(parameters)
         for name in mutable:
@@ -113,9 +111,9 @@ def _fit_kmeans(template: KMeans, pairs: Pairs, n_threads: int) -> Iterator[Any]
         return model._adopt(X, solution)
 
     group: list[Steps[KMeans]] = []
-    for X, weights in pairs:
+    for X, weights, is_lent in pairs:
         own_seed = draw_seed(None) if seed is None else seed
-        if _size(X) * (settings.n_clusters + 16) > _ALONE_WORK:
+        if is_lent or _work(X, settings.n_clusters) > tuning.SHARED_WORK:
             yield from run_together(group, team)
             yield from run_together([fit(X, weights, own_seed, None)], isa.kernels.Team())
             group = []
@@ -128,13 +126,13 @@ def _fit_kmeans(template: KMeans, pairs: Pairs, n_threads: int) -> Iterator[Any]
 
 
 def _fit_any(template: Any, pairs: Pairs, n_threads: int) -> Iterator[Any]:
-    """One thread a data set."""
+    """One thread a data set, or all of them for one that is only lent."""
     parameters = template.get_params(deep=False)
     own = {name: parameters[name] for name in ("n_jobs", "verbose") if name in parameters}
-    quiet = {name: 1 if name == "n_jobs" else False for name in own}
 
-    def fit(data: Any, weights: Any) -> Any:
+    def fit(data: Any, weights: Any, n_jobs: int) -> Any:
         try:
+            quiet = {name: n_jobs if name == "n_jobs" else False for name in own}
             model = clone(template).set_params(**quiet)
             is_pair = isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 2
             options = {} if weights is None else {"sample_weight": weights}
@@ -145,9 +143,9 @@ def _fit_any(template: Any, pairs: Pairs, n_threads: int) -> Iterator[Any]:
     pool = ThreadPoolExecutor(n_threads)
     waiting: deque[Future[Any]] = deque()
     try:
-        for pair in pairs:
-            waiting.append(pool.submit(fit, *pair))
-            if len(waiting) > 2 * n_threads:
+        for data, weights, is_lent in pairs:
+            waiting.append(pool.submit(fit, data, weights, n_threads if is_lent else 1))
+            while len(waiting) > (0 if is_lent else 2 * n_threads):
                 yield result_of(waiting.popleft())
         yield from map(result_of, waiting)
     finally:
@@ -158,6 +156,8 @@ def _is_atom(value: Any) -> bool:
     return value is None or isinstance(value, (str, int))
 
 
-def _size(X: Any) -> float:
+def _work(X: Any, k: int) -> float:
     size = getattr(X, "size", 0)
-    return size if isinstance(size, int) else float("inf")  # A lazy size is a large one.
+    if not isinstance(size, int):  # A lazy size is a large one.
+        return float("inf")
+    return tuning.Shape(0, 0, k, size).pass_work

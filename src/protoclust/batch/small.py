@@ -13,15 +13,16 @@ from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
 from protoclust._engine.rows import check_statistics
 from protoclust._engine.search import bounds_budget, make_search
-from protoclust.kmeans import starts
-from protoclust.kmeans.problem import Settings, Solution
-from protoclust.kmeans.solver import Plan
+from protoclust.kmeans import tuning
+from protoclust.kmeans.options import Options, Settings
+from protoclust.kmeans.plan import stopping_rule
+from protoclust.kmeans.problem import Solution
 
 _MOST_VALUES = 2**16
 
 
-def suits_plan(settings: Settings, plan: Plan) -> bool:
-    is_plain = not plan.refine and plan.n_init == 1 and starts.is_seeding(plan.init)
+def suits_options(settings: Settings, options: Options) -> bool:
+    is_plain = options.name in ("auto", "k-means++") and not options.refine and options.n_init == 1
     return is_plain and settings.metric == "euclidean"
 
 
@@ -32,11 +33,13 @@ def suits_rows(X: Any, settings: Settings) -> bool:
         is_array
         and X.dtype.isnative
         and 0 < X.size <= _MOST_VALUES
-        and settings.n_clusters <= len(X) <= starts.LEAST_SAMPLE_ROWS
+        and settings.n_clusters <= len(X) <= tuning.LEAST_SAMPLE
     )
 
 
-def solve(X: Any, settings: Settings, seed: int, team: isa.kernels.Team) -> Steps[Solution | None]:
+def solve_small(
+    X: Any, settings: Settings, seed: int, team: isa.kernels.Team
+) -> Steps[Solution | None]:
     """The solution, or None if X is not finite."""
     kernels = isa.kernels
     rows = kernels.DenseRows(X)
@@ -46,7 +49,7 @@ def solve(X: Any, settings: Settings, seed: int, team: isa.kernels.Team) -> Step
     check_statistics(stats, X.shape[1])
     centres = kernels.Centres(rows, settings.n_clusters)
     search = make_search(rows, centres, team, bounds_budget(settings.keep_bounds, 0, False))
-    lloyd = kernels.Lloyd(kernels.LocalPasses(search), stats, settings.max_iter, settings.tol)
+    lloyd = kernels.Lloyd(kernels.LocalPasses(search), stats, stopping_rule(settings, True))
     yield kernels.Chain(kernels.KMeansPlusPlus(rows, centres, team, stats, seed), lloyd)
-    figures = lloyd.inertia, lloyd.n_iter, lloyd.n_empty, search.n_distances
+    figures = lloyd.inertia, lloyd.n_iter, lloyd.converged, lloyd.n_empty, search.n_distances
     return Solution(centres.to_array(), search.label_array, *figures)

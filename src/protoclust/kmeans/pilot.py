@@ -1,0 +1,86 @@
+"""The pilot: one small sample of the rows, and what it tells the plan and the stages about them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from protoclust._engine import axes, isa
+from protoclust._engine.blas import serial_blas
+from protoclust._engine.jobs import Steps
+from protoclust._engine.rows import unit_length
+from protoclust._engine.validation import FloatArray, Matrix
+from protoclust.distances import pairwise_distances
+from protoclust.kmeans import seeds, tuning
+from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.problem import Problem
+from protoclust.kmeans.sampling import draw_rows, subset
+
+
+class PilotSize(NamedTuple):
+    """What the plan asks of the pilot. With no rows, it asks nothing."""
+
+    n_rows: int = 0
+    is_seeded: bool = False  # whether its centres come from k-means++, or are just its first rows
+    n_axes: int = 0
+
+
+class Pilot(NamedTuple):
+    """Costs are those of the kernels, and means over the last rows of the sample, its probes."""
+
+    centres: FloatArray | None = None  # if they are seeded
+    cost: float = 0  # from the nearest centre
+    spread: float = 0  # the cost from the middle of the rows
+    boundary_share: float = 0  # of the probes, whose second centre is almost as near as their first
+    axes: axes.Axes | None = None  # the leading ones, in order
+    basis: axes.Axes | None = None  # of the fewest of them that find nearly the nearest centres
+    has_bytes: bool = False  # whether this instruction set scores these rows faster as bytes
+
+
+def take_pilot(problem: Problem, size: PilotSize, seed: int) -> Steps[Pilot]:
+    if not size.n_rows:
+        return Pilot()
+    seed, k = seed + seeds.PILOT, problem.shape.n_clusters
+    sample, seeded = subset(problem, draw_rows(problem, size.n_rows, seed)), None
+    rows, is_cosine = sample.X.astype(sample.dtype, copy=False), problem.settings.metric == "cosine"
+    probes, centres = rows[-tuning.PILOT_PROBES :], rows[: min(k, tuning.PILOT_CENTRES)]
+    if size.is_seeded:
+        placed = sample.make_centres(k)
+        yield isa.kernels.KMeansPlusPlus(sample.rows, placed, sample.team, sample.stats, seed)
+        seeded = placed.to_array()
+        probes, centres = rows[-tuning.BOUNDARY_PROBES :], seeded[: tuning.PILOT_CENTRES]
+    costs = _measure(probes, centres, is_cosine)
+    pilot = Pilot(
+        seeded,
+        cost=float(costs[:, 0].mean()),
+        spread=1.0 if is_cosine else float(costs.mean() / 2),
+        boundary_share=_boundary_share(costs),
+        has_bytes=isa.kernels.can_quantize(sample.rows) and isa.kernels.SPEEDUP_OF_BYTES > 1,
+    )
+    if not size.n_axes:
+        return pilot
+    probes = probes[: tuning.PILOT_PROBES]
+    points = map(unit_length, (centres, probes)) if is_cosine else (centres, probes)
+    with serial_blas(probes.shape[1]):  # The number of threads must not change a bit of the axes.
+        centres, probes = axes.standardize(*points)
+        leading = axes.principal_axes(np.concatenate([centres, probes]), size.n_axes)
+        basis = axes.fewest_axes(centres, probes, leading, tuning.AXES_STEP, tuning.AXES_EXCESS)
+    return pilot._replace(axes=leading, basis=basis)
+
+
+def boundary_share(sample: LocalProblem, centres: FloatArray) -> float:
+    """The share of the rows whose second centre is almost as near as their first."""
+    probes = sample.X[:: -(-sample.shape.n_rows // tuning.BOUNDARY_PROBES)]
+    return _boundary_share(_measure(probes, centres, sample.settings.metric == "cosine"))
+
+
+def _measure(probes: Matrix, centres: Matrix, is_cosine: bool) -> FloatArray:
+    """Each probe's costs from the centres, with the least two first."""
+    found = pairwise_distances(probes, centres, "cosine" if is_cosine else "euclidean", n_jobs=1)
+    lengths = np.partition(found, 1, axis=1).astype(np.float64)
+    return 2 * lengths if is_cosine else lengths**2
+
+
+def _boundary_share(costs: FloatArray) -> float:
+    return float(np.mean(costs[:, 1] < tuning.BOUNDARY_RATIO * costs[:, 0]))

@@ -110,7 +110,7 @@ class Planner:
             search = (BestOf(math.ceil(tuning.FEW_FEATURE_STARTS * effort), search),)
         is_small = self.shape.work <= tuning.SMALL_WORK
         closing: Stage = self._close(tuning.n_after_breathing(effort), speculates=is_small)
-        if is_online and size:
+        if is_online and size and not is_small:
             closing = IfSeparate((closing,), self._search_online(pilot, effort, splits=False))
         return Sample(size), *search, closing
 

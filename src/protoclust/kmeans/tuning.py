@@ -135,7 +135,7 @@ def sample_size(shape: Shape) -> int | None:
 def n_breathing_iterations(shape: Shape, size: int | None) -> float:
     """About as long on a sample as a plain fit takes, and longer where that is quick. [refine]"""
     sample = shape.with_rows(size)
-    n_passes = 20 if shape.n_features <= NARROW_FEATURES else 4  # over all rows, in a plain fit
+    n_passes = 14 if shape.n_features <= NARROW_FEATURES else 4  # over all rows, in a plain fit
     count = (40 if sample.work < LARGE_WORK else 20) + 5e7 / sample.work
     return min(count + n_passes * shape.n_rows / sample.n_rows, 400)
 

@@ -14,6 +14,8 @@ PACKAGE = Path(selection.__file__).parent
 KERNELS = Path(__file__).parents[1] / "src" / "kernels"
 LAYERS = [
     ["_engine"],
+    ["_data"],
+    ["_search"],
     ["distances", "preparation", "description"],
     ["metrics", "kmeans"],
     ["lvq", "mixture"],

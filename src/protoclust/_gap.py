@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from protoclust._engine.categories import Table
+from protoclust._data.categories import Table
 from protoclust.metrics.contingency import Contingency
 
 _MOST_REFERENCE_VALUES = 10**8

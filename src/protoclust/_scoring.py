@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 
 from protoclust import metrics
-from protoclust._engine.gaps import has_gaps
-from protoclust._engine.sampling import SAMPLE_SIZE, sample, take_rows, weighted_sample
-from protoclust._engine.validation import check_matrix, check_weights
+from protoclust._data.gaps import has_gaps
+from protoclust._data.sampling import SAMPLE_SIZE, sample, take_rows, weighted_sample
+from protoclust._data.validation import check_matrix, check_weights
 from protoclust._gap import GapSample, read_table, sample_table
 from protoclust._structure import MOST_ROWS, StructureTest
 from protoclust.kmeans import KMeans, KPrototypes

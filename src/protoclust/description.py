@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.blocks import is_dask
-from protoclust._engine.categories import Table
-from protoclust._engine.labels import check_labels, encode_labels, sort_labels, sort_rows
+from protoclust._data.blocks import is_dask
+from protoclust._data.categories import Table
+from protoclust._data.labels import check_labels, encode_labels, sort_labels, sort_rows
 from protoclust._engine.parameters import check_integer
 from protoclust._engine.report import Report, format_number, format_share
 

@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.sampling import sample
 from protoclust._engine.report import format_number
-from protoclust._engine.sampling import sample
 
 Floats = NDArray[np.float64]
 

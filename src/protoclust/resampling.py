@@ -12,11 +12,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from protoclust._engine.blocks import is_dask
+from protoclust._data.blocks import is_dask
+from protoclust._data.sampling import take_rows
 from protoclust._engine.parameters import RandomStateLike, check_integer, draw_seed
 from protoclust._engine.pipelines import split_pipeline
 from protoclust._engine.report import Report
-from protoclust._engine.sampling import take_rows
 from protoclust.batch import fit_many
 
 _STABLE, _DISSOLVED = 0.75, 0.5

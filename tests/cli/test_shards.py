@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import protoclust
-from protoclust._engine.blocks import is_mapped
+from protoclust._data.blocks import is_mapped
 from protoclust.tables.io import workspace
 from protoclust.tables.methods import KMeansMethod
 from tests.cli.shards import N_ROWS, TRUTH, VECTORS, as_lists, embeddings, write_shards

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from protoclust._engine.labels import factorize, sort_rows
+from protoclust._data.labels import factorize, sort_rows
 
 SIZES = [(1, 1), (37, 5), (37, 900), (200_001, 3), (200_001, 10_000), (200_001, 150_000)]
 

@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from protoclust import KMeans
+from protoclust._data.validation import check_matrix
 from protoclust._engine import isa as engine
-from protoclust._engine.validation import check_matrix
 
 
 @given(n=st.integers(1, 700), d=st.integers(1, 40), dtype=st.sampled_from(["f4", "f8"]))

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from protoclust import LVQ, GaussianMixture, KMeans, KPrototypes, distances
-from protoclust._engine.frames import read_matrix
+from protoclust._data.frames import read_matrix
 from tests.cli.shards import TRUTH, VECTORS, as_lists, write_shards
 
 FORMS = {

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from protoclust import KMeans
+from protoclust._data.rows import as_rows
 from protoclust._engine import isa
-from protoclust._engine.rows import as_rows
 from tests import reference
 from tests.kmeans.problems import KINDS, NARROW_TYPES, Case, as_narrow, make_case, searches
 

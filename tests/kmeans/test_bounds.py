@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from protoclust._data.rows import METRICS, as_rows
 from protoclust._engine import isa as isa_module
-from protoclust._engine.rows import METRICS, as_rows
 from tests.kmeans.problems import KINDS, make_case
 
 shared = {

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from protoclust import GaussianMixture, KMeans, MiniBatchKMeans
+from protoclust._data.rows import METRICS
 from protoclust._engine import isa as isa_module
-from protoclust._engine.rows import METRICS
 from protoclust.distances import nearest
 from tests.kmeans.problems import NARROW_TYPES
 from tests.kmeans.test_exactness import assert_same

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from protoclust import KMeans
+from protoclust._data.rows import as_rows
 from protoclust._engine import isa as isa_module
-from protoclust._engine import pruning
-from protoclust._engine.rows import as_rows
-from protoclust._engine.search import make_search
 from protoclust._engine.threads import make_team
+from protoclust._search import pruning
+from protoclust._search.choice import make_search
 from protoclust.distances import nearest
 from tests import reference
 from tests.kmeans.problems import KINDS, make_case
@@ -80,7 +80,7 @@ def test_a_pruned_fit_has_the_bits_of_an_unpruned_one(isa, metric, monkeypatch):
     def prune_always(rows, centres, team, least_gain, leading):
         return pruning.make_pruned_search(rows, centres, team, 0)
 
-    monkeypatch.setattr("protoclust._engine.search.make_pruned_search", prune_always)
+    monkeypatch.setattr("protoclust._search.choice.make_pruned_search", prune_always)
     model = KMeans(300, init=X[:300], max_iter=3, metric=metric).fit(X)
     assert model._n_distances < expected._n_distances / 5
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)

@@ -13,7 +13,7 @@ from scipy import sparse
 from protoclust import KMeans
 from protoclust._engine import isa as isa_module
 from protoclust._engine.jobs import run
-from protoclust._engine.pruning import find_neighbours
+from protoclust._search.pruning import find_neighbours
 from protoclust.kmeans import tuning
 from protoclust.kmeans.base import make_problem
 from protoclust.kmeans.options import Options, Settings

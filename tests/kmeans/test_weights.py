@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from protoclust import KMeans, MiniBatchKMeans
-from protoclust._engine.rows import METRICS
+from protoclust._data.rows import METRICS
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import sparse
 
 from protoclust import KMeans, MiniBatchKMeans
+from protoclust._data.rows import as_rows
 from protoclust._engine import isa as isa_module
-from protoclust._engine.rows import as_rows
 
 WIDTH = 70_001  # more than two blocks of merged columns, and no whole number of vectors
 each_metric = pytest.mark.parametrize("metric", ["euclidean", "cosine"])

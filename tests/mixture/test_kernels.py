@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from protoclust import GaussianMixture
-from protoclust._engine.blocks import OneBlock
+from protoclust._data.blocks import OneBlock
 from protoclust.mixture.passes import Gaps, Request, sum_moments
 from tests.mixture import reference
 from tests.mixture.reference import FORMS, problem

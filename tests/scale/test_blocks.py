@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster, worker_client
 from numpy.testing import assert_allclose, assert_array_equal
 
 from protoclust import GaussianMixture, KMeans
-from protoclust._engine import block_base, blocks
-from protoclust._engine.dask_blocks import DaskBlocks, _Call
+from protoclust._data import block_base, blocks
+from protoclust._data.dask_blocks import DaskBlocks, _Call
 
 rng = np.random.default_rng(0)
 X = 4 * rng.normal(size=(12, 5))[np.sort(rng.integers(12, size=20_000))] + rng.normal(

@@ -1,6 +1,6 @@
 # The metrics that centres can minimise. A row's cost is its term of the objective.
 
-cdef enum Metric:  # in the order of METRICS in _engine/rows.py
+cdef enum Metric:  # in the order of METRICS in _data/rows.py
     EUCLIDEAN  # cost: the squared distance
     COSINE  # the same, between unit vectors
     MANHATTAN  # cost: the distance

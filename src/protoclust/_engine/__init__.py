@@ -1,1 +1,1 @@
-"""What every estimator stands on: the kernels, threads, input checks and progress bars."""
+"""What everything else stands on: the kernels, threads, jobs, memory and progress bars."""

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from protoclust._data.rows import check_statistics
 from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
-from protoclust._engine.rows import check_statistics
-from protoclust._engine.search import bounds_budget, make_search
+from protoclust._search.choice import bounds_budget, make_search
 from protoclust.kmeans import tuning
 from protoclust.kmeans.options import Options, Settings
 from protoclust.kmeans.plan import stopping_rule

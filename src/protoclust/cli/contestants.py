@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.labels import factorize
+from protoclust._data.labels import factorize
 from protoclust.cli.printing import note
 from protoclust.comparison.grid import make_cells
 from protoclust.comparison.runner import Cell

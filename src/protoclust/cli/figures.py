@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from protoclust import plot
-from protoclust._engine.sampling import sample
+from protoclust._data.sampling import sample
 from protoclust.cli.printing import note
 from protoclust.tables import Fit
 from protoclust.tables.fitting import Group

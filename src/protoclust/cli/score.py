@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from protoclust._engine.sampling import SAMPLE_SIZE
+from protoclust._data.sampling import SAMPLE_SIZE
 from protoclust.cli import files
 from protoclust.cli.printing import note, print_json, print_table
 from protoclust.tables import Dialect, Roles

@@ -14,8 +14,8 @@ import numpy as np
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from numpy.typing import NDArray
 
-from protoclust._engine.labels import check_labels
-from protoclust._engine.sampling import sample
+from protoclust._data.labels import check_labels
+from protoclust._data.sampling import sample
 from protoclust._engine.threads import result_of
 from protoclust.comparison.estimators import configure, is_classifier, own_k
 from protoclust.comparison.memory import watch_peak

@@ -14,9 +14,9 @@ from typing import Any
 import joblib
 import numpy as np
 
-from protoclust._engine.labels import factorize
+from protoclust._data.labels import factorize
+from protoclust._data.sampling import SAMPLE_SIZE
 from protoclust._engine.progress import progress
-from protoclust._engine.sampling import SAMPLE_SIZE
 from protoclust.comparison import cache, scoring
 from protoclust.comparison.cache import Scored
 from protoclust.comparison.estimators import configure, is_classifier

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from protoclust._engine.labels import factorize, sort_rows
-from protoclust._engine.sampling import SAMPLE_SIZE, sample
+from protoclust._data.labels import factorize, sort_rows
+from protoclust._data.sampling import SAMPLE_SIZE, sample
 from protoclust._engine.threads import count_threads
 from protoclust.comparison.spaces import take
 from protoclust.metrics import adjusted_rand_score

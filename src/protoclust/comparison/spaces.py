@@ -14,11 +14,11 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import check_array
 
-from protoclust._engine.blocks import is_dask
-from protoclust._engine.categories import Table
-from protoclust._engine.frames import column_names, is_frame, read_cells, read_columns
-from protoclust._engine.indicators import Indicators, is_mixed
-from protoclust._engine.labels import check_labels, encode_labels, factorize
+from protoclust._data.blocks import is_dask
+from protoclust._data.categories import Table
+from protoclust._data.frames import column_names, is_frame, read_cells, read_columns
+from protoclust._data.indicators import Indicators, is_mixed
+from protoclust._data.labels import check_labels, encode_labels, factorize
 from protoclust._engine.parameters import check_choice
 from protoclust.preparation import learn_preparation
 

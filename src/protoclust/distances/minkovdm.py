@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from protoclust._engine.categories import Table
-from protoclust._engine.labels import check_labels, encode_labels, sort_labels
-from protoclust._engine.mixed import check_kinds, known_cells, weighted_mean
-from protoclust._engine.shapes import check_shaped
-from protoclust._engine.validation import (
+from protoclust._data.categories import Table
+from protoclust._data.labels import check_labels, encode_labels, sort_labels
+from protoclust._data.mixed import check_kinds, known_cells, weighted_mean
+from protoclust._data.shapes import check_shaped
+from protoclust._data.validation import (
     FloatArray,
     Weights,
     check_columns,

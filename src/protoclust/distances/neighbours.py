@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from protoclust._data.rows import METRICS, widened
+from protoclust._data.validation import FloatArray, Matrix, check_matrix, float_type
 from protoclust._engine import isa
 from protoclust._engine.parameters import check_integer
-from protoclust._engine.pruning import make_nearest_search
-from protoclust._engine.rows import METRICS, widened
-from protoclust._engine.search import make_search
-from protoclust._engine.validation import FloatArray, Matrix, check_matrix, float_type
+from protoclust._search.choice import make_search
+from protoclust._search.pruning import make_nearest_search
 from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import check_metric
 from protoclust.distances.operands import Operands

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from protoclust._data.validation import FloatArray, Matrix, check_matrix
 from protoclust._engine import isa
-from protoclust._engine.validation import FloatArray, Matrix, check_matrix
 from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import DistanceMetric, check_metric
 from protoclust.distances.operands import Operands

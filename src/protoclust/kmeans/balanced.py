@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from protoclust._data.blocks import is_dask
+from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
-from protoclust._engine.blocks import is_dask
 from protoclust._engine.jobs import run
 from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
-from protoclust._engine.validation import FloatArray
 from protoclust.kmeans.balancing import Penalties, assign
 from protoclust.kmeans.base import CentreModel, make_problem
 from protoclust.kmeans.local import NO_LABELS, Labels, LocalProblem

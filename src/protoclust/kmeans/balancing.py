@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
-from protoclust._engine.pruning import make_nearest_search
-from protoclust._engine.validation import FloatArray
+from protoclust._search.pruning import make_nearest_search
 from protoclust.kmeans import seeds, tuning
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.online import Online

@@ -16,13 +16,10 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from protoclust._engine import isa
-from protoclust._engine.blocks import OneBlock, as_blocks, is_dask
-from protoclust._engine.frames import column_names
-from protoclust._engine.parameters import check_choice
-from protoclust._engine.rows import METRICS, check_statistics, widened
-from protoclust._engine.search import FEW_ROWS
-from protoclust._engine.validation import (
+from protoclust._data.blocks import OneBlock, as_blocks, is_dask
+from protoclust._data.frames import column_names
+from protoclust._data.rows import METRICS, check_statistics, widened
+from protoclust._data.validation import (
     FloatArray,
     check_columns,
     check_features,
@@ -30,6 +27,9 @@ from protoclust._engine.validation import (
     check_weights,
     record_features,
 )
+from protoclust._engine import isa
+from protoclust._engine.parameters import check_choice
+from protoclust._search.choice import FEW_ROWS
 from protoclust.distances import pairwise_distances
 from protoclust.kmeans.blocked import BlockedProblem
 from protoclust.kmeans.local import NO_LABELS, LocalProblem

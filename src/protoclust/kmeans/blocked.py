@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.blocks import Block, Blocks, kept
+from protoclust._data.rows import check_statistics, join_statistics
+from protoclust._data.validation import FloatArray, as_plain
 from protoclust._engine import isa
-from protoclust._engine.axes import Axes
-from protoclust._engine.blocks import Block, Blocks, kept
-from protoclust._engine.rows import check_statistics, join_statistics
-from protoclust._engine.search import bounds_budget, make_search
-from protoclust._engine.validation import FloatArray, as_plain
+from protoclust._search.axes import Axes
+from protoclust._search.choice import bounds_budget, make_search
 from protoclust.kmeans.local import NO_LABELS, LocalProblem
 from protoclust.kmeans.options import Settings
 from protoclust.kmeans.problem import Indices, Problem, T

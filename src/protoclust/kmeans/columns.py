@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
-from protoclust._engine.search import suits_borrowing
-from protoclust._engine.validation import FloatArray
+from protoclust._search.choice import suits_borrowing
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import Indices, Problem
 from protoclust.kmeans.sampling import check_usable

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from protoclust._data.rows import METRICS
 from protoclust._engine.jobs import run
 from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
-from protoclust._engine.rows import METRICS
 from protoclust.kmeans.base import CentreModel, make_problem
 from protoclust.kmeans.options import Options, Settings, check_options, check_settings
 from protoclust.kmeans.run import solve

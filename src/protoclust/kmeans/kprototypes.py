@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from protoclust._engine.categories import Table
+from protoclust._data.categories import Table
+from protoclust._data.mixed import check_kinds
+from protoclust._data.onehot import Space, check_gamma
+from protoclust._data.shapes import check_shaped
+from protoclust._data.validation import FloatArray, check_columns, check_weights, record_features
 from protoclust._engine.jobs import run
-from protoclust._engine.mixed import check_kinds
-from protoclust._engine.onehot import Space, check_gamma
 from protoclust._engine.parameters import RandomStateLike, draw_seed
-from protoclust._engine.shapes import check_shaped
-from protoclust._engine.validation import FloatArray, check_columns, check_weights, record_features
 from protoclust.kmeans.base import Clusterer, check_enough_rows, distances, warn_if_empty
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.options import Settings, check_options, check_settings

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.blocks import is_mapped
+from protoclust._data.gaps import refuse_gaps
+from protoclust._data.rows import METRICS, as_rows, check_statistics, copy_rows, measure_rows
+from protoclust._data.validation import FloatArray, Matrix, Weights, float_type
 from protoclust._engine import isa
-from protoclust._engine.axes import Axes
-from protoclust._engine.blocks import is_mapped
-from protoclust._engine.gaps import refuse_gaps
-from protoclust._engine.rows import METRICS, as_rows, check_statistics, copy_rows, measure_rows
-from protoclust._engine.search import bounds_budget, make_search, suits_borrowing
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray, Matrix, Weights, float_type
+from protoclust._search.axes import Axes
+from protoclust._search.choice import bounds_budget, make_search, suits_borrowing
 from protoclust.kmeans.options import Settings
 from protoclust.kmeans.problem import Indices, Problem, T
 from protoclust.kmeans.tuning import Shape

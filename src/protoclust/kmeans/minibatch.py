@@ -8,6 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from protoclust._data.validation import (
+    FloatArray,
+    check_features,
+    check_matrix,
+    check_weights,
+    record_features,
+)
 from protoclust._engine import isa
 from protoclust._engine.jobs import run
 from protoclust._engine.parameters import (
@@ -19,13 +26,6 @@ from protoclust._engine.parameters import (
     draw_seed,
 )
 from protoclust._engine.progress import progress
-from protoclust._engine.validation import (
-    FloatArray,
-    check_features,
-    check_matrix,
-    check_weights,
-    record_features,
-)
 from protoclust.kmeans import columns
 from protoclust.kmeans.base import CentreModel, check_enough_rows
 from protoclust.kmeans.local import LocalProblem

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from protoclust._engine import axes, isa
-from protoclust._engine.blocks import is_mapped
+from protoclust._data.blocks import is_mapped
+from protoclust._data.validation import Weights
+from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
 from protoclust._engine.progress import progress
-from protoclust._engine.search import bounds_budget
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import Weights
+from protoclust._search import axes
+from protoclust._search.choice import bounds_budget
 from protoclust.kmeans import tuning
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import Indices, Problem

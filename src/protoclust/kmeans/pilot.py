@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protoclust._engine import axes, isa
+from protoclust._data.rows import unit_length
+from protoclust._data.validation import FloatArray, Matrix
+from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
 from protoclust._engine.jobs import Steps
-from protoclust._engine.rows import unit_length
-from protoclust._engine.validation import FloatArray, Matrix
+from protoclust._search import axes
 from protoclust.distances import pairwise_distances
 from protoclust.kmeans import seeds, tuning
 from protoclust.kmeans.local import LocalProblem

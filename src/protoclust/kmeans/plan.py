@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from protoclust._engine import isa
-from protoclust._engine.axes import Sketching
+from protoclust._search.axes import Sketching
 from protoclust.kmeans import tuning
 from protoclust.kmeans.balancing import Balance
 from protoclust.kmeans.online import Online

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.rows import unit_length
+from protoclust._data.validation import FloatArray, Matrix, as_plain
 from protoclust._engine import isa
-from protoclust._engine.axes import Axes
-from protoclust._engine.rows import unit_length
-from protoclust._engine.validation import FloatArray, Matrix, as_plain
+from protoclust._search.axes import Axes
 from protoclust.kmeans.options import Settings
 from protoclust.kmeans.tuning import Shape
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.validation import FloatArray, Weights
 from protoclust._engine import isa
-from protoclust._engine.validation import FloatArray, Weights
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import Indices, Problem
 

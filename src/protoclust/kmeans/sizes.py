@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.validation import Weights
 from protoclust._engine.parameters import check_integer, check_number
-from protoclust._engine.validation import Weights
 
 _ROUNDING = Fraction(1, 10**12)  # of a share such as 0.1, or of a sum of weights
 

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.rows import check_magnitude, take_dense
+from protoclust._data.validation import FloatArray, check_matrix
 from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
 from protoclust._engine.progress import progress
-from protoclust._engine.pruning import find_neighbours
-from protoclust._engine.rows import check_magnitude, take_dense
-from protoclust._engine.validation import FloatArray, check_matrix
+from protoclust._search.pruning import find_neighbours
 from protoclust.kmeans import seeds, tuning
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.pilot import Pilot, boundary_share

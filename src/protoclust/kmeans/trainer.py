@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from protoclust._data.rows import as_rows, copy_rows
+from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
-from protoclust._engine.rows import as_rows, copy_rows
-from protoclust._engine.search import make_search, suits_borrowing
-from protoclust._engine.validation import FloatArray
+from protoclust._search.choice import make_search, suits_borrowing
 from protoclust.kmeans import seeds
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.problem import Indices

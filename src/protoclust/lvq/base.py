@@ -15,17 +15,17 @@ from sklearn.base import (
     TransformerMixin,
 )
 
-from protoclust._engine import isa
-from protoclust._engine.blas import serial_blas
-from protoclust._engine.parameters import RandomStateLike, check_choice, check_number, draw_seed
-from protoclust._engine.threads import make_team
-from protoclust._engine.validation import (
+from protoclust._data.validation import (
     FloatArray,
     check_features,
     check_matrix,
     check_weights,
     record_features,
 )
+from protoclust._engine import isa
+from protoclust._engine.blas import serial_blas
+from protoclust._engine.parameters import RandomStateLike, check_choice, check_number, draw_seed
+from protoclust._engine.threads import make_team
 from protoclust.distances import nearest, pairwise_distances
 from protoclust.lvq import starts
 from protoclust.lvq.labels import Labels, find_classes, read_labels

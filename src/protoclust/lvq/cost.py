@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from protoclust._data.rows import as_rows
 from protoclust._engine import isa
-from protoclust._engine.rows import as_rows
 from protoclust._engine.threads import make_team
 from protoclust.lvq.algebra import interruptibly
 from protoclust.lvq.training_set import Float64Array, Prototypes, TrainingSet

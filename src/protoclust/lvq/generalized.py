@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from protoclust._data.rows import as_rows, measure_rows
+from protoclust._data.shapes import check_shaped
+from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.parameters import (
     RandomStateLike,
@@ -15,10 +18,7 @@ from protoclust._engine.parameters import (
     check_number,
     check_verbose,
 )
-from protoclust._engine.rows import as_rows, measure_rows
-from protoclust._engine.shapes import check_shaped
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray
 from protoclust.lvq.base import PrototypeClassifier, check_rate
 from protoclust.lvq.descent import GradientDescent
 from protoclust.lvq.training_set import Float64Array

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from protoclust._engine.labels import check_labels, encode_labels
+from protoclust._data.labels import check_labels, encode_labels
 
 Indices: TypeAlias = NDArray[np.int32]
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.rows import check_magnitude
+from protoclust._data.validation import FloatArray, check_matrix
 from protoclust._engine.parameters import check_integer
-from protoclust._engine.rows import check_magnitude
-from protoclust._engine.validation import FloatArray, check_matrix
 from protoclust.kmeans import KMeans
 from protoclust.lvq.labels import read_labels
 from protoclust.lvq.training_set import Prototypes, TrainingSet

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.labels import sort_rows
-from protoclust._engine.rows import as_rows, measure_rows
+from protoclust._data.labels import sort_rows
+from protoclust._data.rows import as_rows, measure_rows
+from protoclust._data.validation import FloatArray, Weights
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray, Weights
 from protoclust.lvq.labels import Indices
 
 Float64Array: TypeAlias = NDArray[np.float64]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.rows import as_rows, count_values, measure_rows, take_dense
+from protoclust._data.validation import Matrix
 from protoclust._engine import isa
-from protoclust._engine.rows import as_rows, count_values, measure_rows, take_dense
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import Matrix
 from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import DistanceMetric
 from protoclust.distances.pairwise import distance_matrix

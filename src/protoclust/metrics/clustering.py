@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from protoclust._data.gaps import has_gaps
+from protoclust._data.labels import check_labels, encode_labels, sort_labels, sort_rows
+from protoclust._data.rows import as_rows
+from protoclust._data.validation import check_matrix
 from protoclust._engine import isa
-from protoclust._engine.gaps import has_gaps
-from protoclust._engine.labels import check_labels, encode_labels, sort_labels, sort_rows
 from protoclust._engine.parameters import check_choice, check_verbose
 from protoclust._engine.progress import progress
-from protoclust._engine.rows import as_rows
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import check_matrix
 from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import METRICS, DistanceMetric, check_metric
 from protoclust.distances.operands import Operands

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.labels import check_labels, encode_labels, factorize
 from protoclust._engine import isa
-from protoclust._engine.labels import check_labels, encode_labels, factorize
 from protoclust._engine.threads import make_team
 
 Counts = NDArray[np.int64]

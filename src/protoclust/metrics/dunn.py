@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.labels import sort_rows
 from protoclust._engine import isa
-from protoclust._engine.labels import sort_rows
 from protoclust.distances.metric import DistanceMetric
 from protoclust.distances.operands import Operands
 from protoclust.metrics.clustering import Clustering, overflow

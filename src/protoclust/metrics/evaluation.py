@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from protoclust._data.categories import is_mixed
 from protoclust._engine import isa
-from protoclust._engine.categories import is_mixed
 from protoclust.kmeans import KPrototypes
 from protoclust.metrics.clustering import Clustering
 from protoclust.metrics.contingency import Contingency

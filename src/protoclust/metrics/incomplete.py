@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from protoclust._data.categories import Table
+from protoclust._data.rows import as_rows, check_statistics
+from protoclust._data.validation import FloatArray, Matrix
 from protoclust._engine import isa
-from protoclust._engine.categories import Table
-from protoclust._engine.rows import as_rows, check_statistics
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray, Matrix
 from protoclust.distances.allocation import check_room
 from protoclust.distances.metric import DistanceMetric
 from protoclust.metrics.centroids import quotient, worst_ratios

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
+from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer
-from protoclust._engine.validation import FloatArray
 from protoclust.distances.allocation import check_room
 from protoclust.metrics.centroids import quotient
 from protoclust.metrics.clustering import Clustering, check_rows, overflow

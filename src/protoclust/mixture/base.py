@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from protoclust._engine.blocks import Blocks, OneBlock, as_blocks
-from protoclust._engine.frames import column_names
+from protoclust._data.blocks import Blocks, OneBlock, as_blocks
+from protoclust._data.frames import column_names
+from protoclust._data.shapes import check_shaped
+from protoclust._data.validation import FloatArray, check_columns, check_features, check_matrix
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
-from protoclust._engine.shapes import check_shaped
-from protoclust._engine.validation import FloatArray, check_columns, check_features, check_matrix
 from protoclust.mixture.covariance import FORMS, Float64Array, Form, scale_noise
 from protoclust.mixture.passes import (
     Gaps,

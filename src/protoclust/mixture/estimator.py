@@ -12,8 +12,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from protoclust._data.blocks import Blocks
+from protoclust._data.shapes import check_shaped
+from protoclust._data.validation import record_features
 from protoclust._engine.blas import serial_blas
-from protoclust._engine.blocks import Blocks
 from protoclust._engine.parameters import (
     RandomStateLike,
     check_choice,
@@ -22,8 +24,6 @@ from protoclust._engine.parameters import (
     check_verbose,
     draw_seed,
 )
-from protoclust._engine.shapes import check_shaped
-from protoclust._engine.validation import record_features
 from protoclust.kmeans import KMeans
 from protoclust.mixture import starts
 from protoclust.mixture.base import MixtureModel

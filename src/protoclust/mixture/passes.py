@@ -9,13 +9,13 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.blocks import Block, Blocks
+from protoclust._data.gaps import name_column, refuse_gaps, refuse_infinity
+from protoclust._data.rows import as_rows, check_statistics, join_statistics
+from protoclust._data.validation import as_plain
 from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
-from protoclust._engine.blocks import Block, Blocks
-from protoclust._engine.gaps import name_column, refuse_gaps, refuse_infinity
-from protoclust._engine.rows import as_rows, check_statistics, join_statistics
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import as_plain
 from protoclust.mixture.covariance import FORMS, Float64Array, Form
 
 Output = Literal["labels", "log_densities", "probabilities"]

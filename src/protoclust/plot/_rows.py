@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from protoclust._engine.categories import Table
-from protoclust._engine.frames import column_names
-from protoclust._engine.indicators import Indicators, is_mixed
-from protoclust._engine.labels import check_labels, encode_labels, sort_labels
+from protoclust._data.categories import Table
+from protoclust._data.frames import column_names
+from protoclust._data.indicators import Indicators, is_mixed
+from protoclust._data.labels import check_labels, encode_labels, sort_labels
 from protoclust.comparison.spaces import prepare_numbers
 from protoclust.plot._style import GREY, make_colours
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from protoclust._engine.sampling import sample
+from protoclust._data.sampling import sample
 from protoclust.tables.scaling import Scaling, as_preparation
 from protoclust.tables.schema.encoding import Encoding, Float64Array
 

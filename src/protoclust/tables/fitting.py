@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import protoclust
-from protoclust._engine.sampling import sample
+from protoclust._data.sampling import sample
 from protoclust.selection import Selection
 from protoclust.tables.assignment import Assignment, Part
 from protoclust.tables.drift import learn_histograms

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import protoclust
-from protoclust._engine.blocks import is_dask, is_mapped
+from protoclust._data.blocks import is_dask, is_mapped
 from protoclust._engine.extras import require
 from protoclust.tables.io.workspace import row_blocks
 from protoclust.tables.schema.encoding import Encoding, Features, Float64Array

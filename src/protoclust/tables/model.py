@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.blocks import is_dask
+from protoclust._data.blocks import is_dask
 from protoclust._engine.report import format_share
 from protoclust.preparation import Preparation
 from protoclust.tables.assignment import NO_CLUSTER, Assignment, Part, RowIndex

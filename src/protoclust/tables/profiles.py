@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.sampling import sample, weighted_sample
 from protoclust._engine.report import Report, format_number, format_share
-from protoclust._engine.sampling import sample, weighted_sample
 from protoclust._scoring import Scorer, limits_as_shares
 from protoclust._structure import VERDICTS
 from protoclust.description import FEW_CATEGORIES, Entry, describe, show_trait

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.blocks import is_dask
+from protoclust._data.blocks import is_dask
 from protoclust.preparation import FAR_FENCE, LEAST_VALUES, Preparation, learn_preparation
 from protoclust.tables.io.messages import quote
 from protoclust.tables.io.table import Source

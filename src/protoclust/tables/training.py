@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import protoclust
-from protoclust._engine.blocks import is_dask
+from protoclust._data.blocks import is_dask
+from protoclust._data.sampling import sample
 from protoclust._engine.memory import available_memory
-from protoclust._engine.sampling import sample
 from protoclust._scoring import limits_as_shares
 from protoclust.selection import Selection
 from protoclust.tables.assignment import Part, RowIndex

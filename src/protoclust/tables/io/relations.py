@@ -10,8 +10,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from protoclust._data.vectors import find_lists
 from protoclust._engine.extras import require
-from protoclust._engine.vectors import find_lists
 from protoclust.tables.io.database import stage
 from protoclust.tables.io.layout import MOST_COLUMNS, Dialect
 from protoclust.tables.io.messages import first_line, quote

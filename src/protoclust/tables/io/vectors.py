@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.vectors import is_arrow_list, list_lengths, read_vectors, usual_length
 from protoclust._engine.extras import require
-from protoclust._engine.vectors import is_arrow_list, list_lengths, read_vectors, usual_length
 from protoclust.tables.io.database import check_row_count
 from protoclust.tables.io.messages import first_line, quote
 from protoclust.tables.io.workspace import Workspace

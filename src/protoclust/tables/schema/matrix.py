@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.blocks import is_dask
+from protoclust._data.blocks import is_dask
 from protoclust.tables.io import numerals
 from protoclust.tables.io.messages import count, listing, quote
 from protoclust.tables.io.table import ArrayTable, Source, StagedTable

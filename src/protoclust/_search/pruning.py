@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine import axes, isa
+from protoclust._data.validation import FloatArray
+from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
-from protoclust._engine.validation import FloatArray
+from protoclust._search import axes
 
 _LEAST_WORK = 2e9  # multiply-adds in a pass, of which the choice must take only a small share
 _LEAST_ROWS, _LEAST_CENTRES, _LEAST_FEATURES, _MOST_AXES = 1000, 128, 48, 256

@@ -14,12 +14,12 @@ import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 from numpy.typing import NDArray
 
-from protoclust._engine.block_base import Block, Blocks, add_up, is_dask, make_block
+from protoclust._data.block_base import Block, Blocks, add_up, is_dask, make_block
+from protoclust._data.frames import read_matrix
+from protoclust._data.validation import check_weights, stored_type
+from protoclust._data.vectors import may_hold_lists
 from protoclust._engine.extras import require
-from protoclust._engine.frames import read_matrix
 from protoclust._engine.memory import available_memory
-from protoclust._engine.validation import check_weights, stored_type
-from protoclust._engine.vectors import may_hold_lists
 
 dask = require("dask", "dask")
 dask_array = require("dask.array", "dask")

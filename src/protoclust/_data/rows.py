@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.validation import FloatArray, Matrix, Weights, as_plain, float_type
 from protoclust._engine import isa
-from protoclust._engine.validation import FloatArray, Matrix, Weights, as_plain, float_type
 
 METRICS = ("euclidean", "cosine", "manhattan")  # in the order of the kernels' Metric
 _WIDENED_VALUES = 2**21

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
-from protoclust._engine.validation import as_plain, check_unmasked
+from protoclust._data.validation import as_plain, check_unmasked
 
 
 def check_shaped(

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from protoclust._data.rows import as_rows, count_values
+from protoclust._data.validation import FloatArray, Matrix
 from protoclust._engine import isa
-from protoclust._engine.rows import as_rows, count_values
 from protoclust._engine.threads import make_team
-from protoclust._engine.validation import FloatArray, Matrix
 
 
 def has_gaps(X: Matrix, n_jobs: int | None) -> bool:

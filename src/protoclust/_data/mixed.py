@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.validation import FloatArray, Weights
+from protoclust._data.validation import FloatArray, Weights
 
 
 def check_kinds(is_categorical: Any, categories: Any, width: int) -> NDArray[np.bool_]:

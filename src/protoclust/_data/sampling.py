@@ -8,7 +8,7 @@ from narwhals.dependencies import is_pandas_like_dataframe
 from numpy.typing import NDArray
 from scipy import sparse
 
-from protoclust._engine.frames import is_frame
+from protoclust._data.frames import is_frame
 
 SAMPLE_SIZE = 10_000  # rows, for the indices whose time is quadratic
 

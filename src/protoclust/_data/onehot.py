@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from protoclust._engine.categories import UNSEEN, Table
-from protoclust._engine.mixed import known_cells, weighted_mean, weighted_sum
+from protoclust._data.categories import UNSEEN, Table
+from protoclust._data.mixed import known_cells, weighted_mean, weighted_sum
+from protoclust._data.validation import FloatArray, Weights
 from protoclust._engine.parameters import check_number
-from protoclust._engine.validation import FloatArray, Weights
 
 LEAST_GAMMA = 1e-250
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from protoclust._engine import frames
-from protoclust._engine.categories import Table
+from protoclust._data import frames
+from protoclust._data.categories import Table
 
 
 def is_mixed(X: Any) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
-from protoclust._engine import frames
-from protoclust._engine.labels import factorize, is_missing
+from protoclust._data import frames
+from protoclust._data.labels import factorize, is_missing
 
 UNSEEN = -1
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
-from protoclust._engine.validation import FloatArray
 
 Axes = NDArray[np.float32]  # orthonormal rows
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from protoclust._data.frames import column_names, is_frame, is_plain_number, read_matrix
 from protoclust._engine import isa
-from protoclust._engine.frames import column_names, is_frame, is_plain_number, read_matrix
 from protoclust._engine.threads import make_team
 
 FloatArray: TypeAlias = NDArray[np.floating[Any]]

@@ -14,7 +14,7 @@ from uuid import uuid4
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.validation import FloatArray, Weights, as_plain, float_type
+from protoclust._data.validation import FloatArray, Weights, as_plain, float_type
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 from math import ceil
 
 from protoclust._engine import isa
-from protoclust._engine.axes import Axes
 from protoclust._engine.memory import available_memory
-from protoclust._engine.pruning import make_pruned_search
+from protoclust._search.axes import Axes
+from protoclust._search.pruning import make_pruned_search
 
 _LEAST_BUDGET = 128 * 2**20
 FEW_ROWS = 4  # Packing the centres costs about as much as this many rows done exactly.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.block_base import (
+from protoclust._data.block_base import (
     Block,
     Blocks,
     add_up,
@@ -17,7 +17,7 @@ from protoclust._engine.block_base import (
     kept,
     make_block,
 )
-from protoclust._engine.validation import FloatArray, as_plain, check_weights, stored_type
+from protoclust._data.validation import FloatArray, as_plain, check_weights, stored_type
 
 __all__ = ["Block", "Blocks", "OneBlock", "as_blocks", "is_dask", "is_mapped", "kept"]
 
@@ -87,7 +87,7 @@ def as_blocks(X: Any, sample_weight: Any, n_jobs: int | None, *, keep: bool) -> 
     if isinstance(X, Blocks):
         return X
     if is_dask(X):
-        from protoclust._engine.dask_blocks import DaskBlocks
+        from protoclust._data.dask_blocks import DaskBlocks
 
         return DaskBlocks(X, sample_weight, keep)
     if is_mapped(X) and X.ndim == 2 and X.size:

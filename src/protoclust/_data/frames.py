@@ -21,8 +21,8 @@ from narwhals.dependencies import (
 )
 from numpy.typing import NDArray
 
-from protoclust._engine.labels import is_missing
-from protoclust._engine.vectors import find_lists, may_hold_lists, read_vectors
+from protoclust._data.labels import is_missing
+from protoclust._data.vectors import find_lists, may_hold_lists, read_vectors
 
 _ALONE = " To cluster a column of vectors, pass it alone."
 

@@ -1,0 +1,1 @@
+"""What callers pass as rows: input checks, tables, categories, vectors and rows in blocks."""

@@ -1,0 +1,1 @@
+"""Prepares the kernels' searches for nearest centres."""

@@ -37,9 +37,9 @@ def many_threads(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(threads, "_cores", lambda: 5)
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
-    threads._pool.cache_clear()
+    threads._helpers.cache_clear()
     yield
-    threads._pool.cache_clear()
+    threads._helpers.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,9 @@
 """k-means beside scikit-learn, scikit-learn-intelex, faiss and SuperKMeans. Quality is inertia."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 from scipy import sparse
@@ -60,23 +58,6 @@ def fitter(module: str, job: Job, **parameters: Any) -> Fit:
 
 def iterator(module: str, job: Job) -> Fit:
     return fitter(module, job, init=job.start, n_init=1, max_iter=ITERATIONS, tol=0)
-
-
-def serial_share(job: Job) -> Callable[[int], float]:
-    """The share of the threads' work in 25 iterations that only the caller could do."""
-    from protoclust._engine.threads import make_team
-
-    fit = iterator(OURS, job)
-
-    def measure(turn: int) -> float:
-        team = make_team(None, 1e18)
-        with mock.patch("protoclust.kmeans.local.make_team", return_value=team):
-            start = time.perf_counter()
-            fit(turn)
-            alone = time.perf_counter() - start - team.shared_seconds
-        return alone / (alone + team.size * team.shared_seconds)
-
-    return measure
 
 
 def faiss(job: Job) -> Fit:
@@ -164,10 +145,6 @@ CASES = [
     *(fit_case(f"lloyd/{name}", *shape, ALL, 3) for name, shape in WORKLOADS.items()),
     *(fit_case(f"avx2/{name}", *shape, ALL, 1.5, "avx2") for name, shape in WORKLOADS.items()),
     *(fit_case(f"threads/{name}", *shape, THREADS, 1.8) for name, shape in WORKLOADS.items()),
-    *(
-        Case(f"serial/{name}", partial(load, *shape), {OURS: serial_share}, 1, lambda _, it: it)
-        for name, shape in WORKLOADS.items()
-    ),
     fit_case("sparse/lloyd", tf_idf, 100, each(iterator, PAIR), 3),
     fit_case("sparse/default", tf_idf, 100, each(fitter, PAIR), 3),
     Case("predict/all", PATCHES, each(predictor, PAIR, None), 2.5, calls=5),

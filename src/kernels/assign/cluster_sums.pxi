@@ -121,8 +121,7 @@ cdef class Sums(Arena):
     @cython.final
     cdef inline void lock(self, Py_ssize_t shard, Py_ssize_t cluster, bint hold) noexcept nogil:
         if cluster >= 0:
-            while self.locks[shard * self.centres.count + cluster].exchange(hold) and hold:
-                sched_yield()
+            hold_lock(self.locks + shard * self.centres.count + cluster, hold)
 
     cdef int gather(self) except -1 nogil:
         """Fold the shards into the first, and weigh the clusters."""

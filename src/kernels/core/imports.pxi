@@ -4,6 +4,10 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from cpython.pythread cimport (
+    NOWAIT_LOCK, PY_LOCK_ACQUIRED, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock,
+    PyThread_free_lock, PyThread_release_lock, PyThread_type_lock,
+)
 from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport (
     INFINITY, M_LN2, M_PI, M_SQRT2, NAN, cos, exp, fabs, fma, frexp, ilogb, isfinite, isnan, ldexp,
@@ -13,7 +17,8 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 from libcpp.algorithm cimport sort
 from libcpp.atomic cimport atomic
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
+from posix.types cimport clockid_t
 
 import numpy as np
 
@@ -23,6 +28,7 @@ cdef extern from "<sched.h>" nogil:
 
 cdef extern from "pythread.h" nogil:
     unsigned long PyThread_get_thread_ident()
+    int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int interrupts)
 
 cdef extern from "Python.h" nogil:
     void Py_FatalError(const char* message)

@@ -3,11 +3,13 @@
 
 include "imports.pxi"
 include "arena.pxi"
+include "helpers.pxi"
 include "threads.pxi"
 include "ranges.pxi"
 include "jobs.pxi"
 include "random.pxi"
 include "ranking.pxi"
+include "merge_sort.pxi"
 include "counting_sort.pxi"
 include "superaccumulator.pxi"
 include "ordered_sum.pxi"

@@ -1,42 +1,36 @@
-# Runs numbered tasks on the calling thread and on helpers borrowed from a thread pool.
+# Runs numbered tasks on the calling thread and on helpers.
 
 # A task is a method: (self, task number, worker number). Workers are numbered from 0.
 ctypedef void (*Task)(void*, Py_ssize_t, Py_ssize_t) noexcept nogil
 
-# A helper waits this long for more tasks, so that the next pass need not wake it again.
-cdef double LINGER_SECONDS = 500e-6
 cdef double SIGNAL_SECONDS = 0.05
 
-# The last team that woke helpers, and its caller. Helpers of that caller's earlier teams can leave.
-cdef atomic[size_t] last_team, last_caller
 
-
-cdef inline double now() noexcept nogil:
-    cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    return time.tv_sec + 1e-9 * time.tv_nsec
+cdef struct Worker:
+    atomic[int] is_taken  # by a helper
+    char padding[CACHE_LINE]
 
 
 @cython.final
 cdef class Team(Arena):
-    """The threads of one call. `submit` is the pool's method of that name."""
+    """The threads of one call: the caller, and up to `size` - 1 of the `helpers` at a time."""
 
     cdef readonly Py_ssize_t size
-    cdef readonly double shared_seconds  # spent on tasks that were open to every thread
-    cdef object submit, error
+    cdef Helpers helpers
+    cdef bint lacks_threads  # whether the pool has failed to start one
+    cdef object error
     cdef Team leader  # whose jobs this team serves, if any
     cdef unsigned long caller
-    cdef atomic[int]* present  # by worker
-    cdef atomic[int] is_open, stopped
-    cdef atomic[Py_ssize_t] n_present, n_busy, next_task, n_tasks
+    cdef Worker* workers
+    cdef atomic[int] stopped
     cdef Task task
     cdef void* owner
     cdef double signals_checked
 
-    def __init__(self, Py_ssize_t size=1, submit=None):
-        self.size = max(size, 1)
-        self.submit = submit
-        self.present = <atomic[int]*> self.allocate(self.size, sizeof(atomic[int]))
+    def __init__(self, Py_ssize_t size=1, Helpers helpers=None):
+        self.size, self.helpers = 1 if helpers is None else max(size, 1), helpers
+        if self.size > 1:
+            self.workers = <Worker*> self.allocate(self.size, sizeof(Worker))
         self.signals_checked, self.caller = now(), PyThread_get_thread_ident()
 
     def alone(self):
@@ -48,24 +42,46 @@ cdef class Team(Arena):
     cdef int run(self, Task task, void* owner, Py_ssize_t n_tasks) except -1 nogil:
         """Run every task, or raise what a signal handler raised once no thread is at work."""
         cdef Py_ssize_t number
-        if self.size == 1 or n_tasks == 1:
+        cdef Request* request = NULL
+        if self.size > 1 and n_tasks > 1:
+            self.task, self.owner = task, owner
+            if self.helpers.record is not None:
+                return self.run_recorded(n_tasks)
+            request = self.helpers.take_request()
+        if request:
+            self.share(request, n_tasks)
+        else:
             for number in range(n_tasks):
                 if self.should_stop(0):
                     break
                 task(owner, number, 0)
-        else:
-            self.shared_seconds -= now()
-            self.task, self.owner = task, owner
-            self.n_tasks.store(n_tasks)
-            self.next_task.store(0)
-            self.is_open.store(True)
-            self.work(0)
-            self.is_open.store(False)
-            while self.n_busy.load():
-                self.should_stop(0)
-                sched_yield()
-            self.shared_seconds += now()
         return self.raise_error()
+
+    cdef void share(self, Request* request, Py_ssize_t n_tasks) noexcept nogil:
+        request.team = <void*> self
+        request.n_tasks.store(n_tasks)
+        request.n_wanted.store(self.size - 1)
+        request.next_task.store(0)
+        request.is_open.store(True)
+        self.work(request, 0)
+        request.is_open.store(False)
+        while request.n_busy.load():
+            self.should_stop(0)
+            sched_yield()
+        request.is_taken.store(False)
+
+    cdef int run_recorded(self, Py_ssize_t n_tasks) except -1 with gil:
+        """Run the tasks on this thread, which plays each worker in turn, and report their times."""
+        cdef cnp.ndarray array = np.empty(n_tasks + 1)
+        cdef double* times = <double*> cnp.PyArray_DATA(array)
+        cdef Py_ssize_t number
+        with nogil:
+            for number in range(n_tasks):
+                times[number] = read_clock(CLOCK_THREAD_CPUTIME_ID)
+                self.task(self.owner, number, number % self.size)
+            times[n_tasks] = read_clock(CLOCK_THREAD_CPUTIME_ID)
+        self.helpers.record(self.size, array)
+        return self.raise_if_stopped()
 
     cdef int raise_if_stopped(self) except -1 nogil:
         """For a long job that runs no tasks."""
@@ -99,51 +115,26 @@ cdef class Team(Arena):
         self.error = error
         self.stopped.store(True)
 
-    cdef void work(self, Py_ssize_t worker) noexcept nogil:
-        cdef Py_ssize_t task, n_tasks = self.n_tasks.load(), wanted
+    cdef void work(self, Request* request, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t task, n_tasks = request.n_tasks.load()
         while not self.should_stop(worker):
-            task = self.next_task.fetch_add(1)
+            task = request.next_task.fetch_add(1)
             if task >= n_tasks:
                 break
-            wanted = min(self.size, n_tasks - task) - 1
-            if worker == 0 and self.n_present.load() < wanted:
-                with gil:
-                    self.wake_workers(wanted)
+            if worker == 0:
+                self.helpers.wake(<void*> self)
             self.task(self.owner, task, worker)
 
-    cdef void wake_workers(self, Py_ssize_t wanted) noexcept:
-        cdef Py_ssize_t worker
-        last_team.store(<size_t> <void*> self)
-        last_caller.store(self.caller)
-        for worker in range(1, wanted + 1):
-            if not self.present[worker].exchange(True):
-                self.n_present.fetch_add(1)
-                try:
-                    self.submit(self.help, worker)
-                except RuntimeError:  # No thread can start, as at exit: work alone.
-                    pass
-                except BaseException as error:
-                    self.stop(error)
+    cdef bint help(self, Request* request, Py_ssize_t helper) noexcept nogil:
+        """Work as any worker that is free, and return whether one was.
 
-    cdef inline bint caller_moved_on(self) noexcept nogil:
-        return last_caller.load() == self.caller and last_team.load() != <size_t> <void*> self
-
-    def help(self, Py_ssize_t worker):
-        """Take tasks as `worker` until none has come for a while."""
-        cdef double idle_since = now()
-        with nogil:
-            while now() - idle_since < LINGER_SECONDS and not self.stopped.load():
-                if self.is_open.load() and self.next_task.load() < self.n_tasks.load():
-                    # `run` clears `is_open` and then waits for `n_busy` to be 0. Here the order is
-                    # the reverse, so `run` cannot return while this thread still takes tasks.
-                    self.n_busy.fetch_add(1)
-                    if self.is_open.load():
-                        self.work(worker)
-                    self.n_busy.fetch_sub(1)
-                    idle_since = now()
-                elif self.caller_moved_on():
-                    break
-                else:
-                    sched_yield()
-            self.present[worker].store(False)
-            self.n_present.fetch_sub(1)
+        A helper tries the same worker first each time, because its cache holds that one's buffers.
+        """
+        cdef Py_ssize_t attempt, worker
+        for attempt in range(self.size - 1):
+            worker = 1 + (helper + attempt) % (self.size - 1)
+            if change_state(&self.workers[worker].is_taken, False, True):
+                self.work(request, worker)
+                self.workers[worker].is_taken.store(False)
+                return True
+        return False

@@ -32,14 +32,15 @@ def _cores() -> int:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    # Calls from several threads share this pool, so together they do not oversubscribe.
-    return ThreadPoolExecutor(max(_cores() - 1, 1), thread_name_prefix="protoclust")
+def _helpers(kind: type[isa.kernels.Helpers]) -> isa.kernels.Helpers:
+    # Calls from several threads share these, so together they do not oversubscribe.
+    count = max(_cores() - 1, 1)
+    return kind(count, ThreadPoolExecutor(count, thread_name_prefix="protoclust").submit)
 
 
 def _forget_parent() -> None:
     _cores.cache_clear()
-    _pool.cache_clear()
+    _helpers.cache_clear()
 
 
 os.register_at_fork(after_in_child=_forget_parent)
@@ -102,7 +103,7 @@ def make_team(
     if size > 2 and buffer_bytes > _BYTES_PER_THREAD:
         affordable = (count_threads(n_jobs) * _BYTES_PER_THREAD + spare_bytes) // buffer_bytes
         size = min(size, max(int(affordable), 2))
-    return isa.kernels.Team(size, _pool().submit) if size > 1 else isa.kernels.Team()
+    return isa.kernels.Team(size, _helpers(isa.kernels.Helpers) if size > 1 else None)
 
 
 def result_of(future: Future[T]) -> T:

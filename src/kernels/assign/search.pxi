@@ -178,7 +178,10 @@ cdef class Search(Arena):
             step = 0 if self.centres.relocated[centre] else shift
             self.drifts[centre] = Drift(shift, step, FLT_MAX, 0)
             n_relocated += self.centres.relocated[centre]
-        if n_relocated:
+        if 32 * n_relocated > self.rows.n_rows:  # Searching every row again is quicker.
+            for centre in range(count):
+                self.drifts[centre].reach = 0
+        elif n_relocated:
             work = 16 * n_relocated * (self.filter.stride + 16)
             self.centre_ranges = balance(self.team, count, work)
             self.team.run(<Task> self.find_reaches, <void*> self, self.centre_ranges.count)

@@ -9,8 +9,6 @@ cdef class BorrowedCentres(Centres):
     """
 
     cdef cnp.ndarray array
-    cdef Team team
-    cdef Ranges ranges
 
     def __init__(self, SparseRows rows not None, cnp.ndarray array not None, Team team not None):
         cdef Py_ssize_t centre
@@ -78,7 +76,7 @@ cdef class BorrowedCentres(Centres):
             (<double*> point.values)[column] = value
         add_compensated(&terms.high, &terms.low, coordinate_of(point, column) ** 2)
 
-    cdef double magnitude(self) noexcept nogil:
+    cdef double magnitude(self) except -1 nogil:
         cdef Py_ssize_t centre
         cdef double largest = 0
         for centre in range(self.count):

@@ -1,7 +1,15 @@
 # Centres. They are held as doubles, but rounded to the model's own float type.
 
+cdef struct StridedCopy:
+    void* target
+    Py_ssize_t step  # from one centre that is copied to the next
+
+
 cdef class Centres(Arena):
-    """Room for `count` centres of `rows`, stored as the rows' type unless loaded from an array."""
+    """Room for `count` centres of `rows`, stored as the rows' type unless loaded from an array.
+
+    The `team` runs the loops over all their values.
+    """
 
     cdef readonly Py_ssize_t count, n_features
     cdef Py_ssize_t stride
@@ -19,11 +27,16 @@ cdef class Centres(Arena):
     cdef double* shifts  # the cost from where each was to where it has just moved
     cdef char* moved  # whether each has just changed, even if its shift underflows to 0
     cdef char* relocated  # a hint that it went to another part of the data
+    cdef double* magnitudes  # by worker
+    cdef Team team
+    cdef Ranges ranges
+    cdef void* other  # what the running tasks read or write, besides the centres
 
     def __init__(
-        self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None, double hot=1
+        self, Rows rows not None, Py_ssize_t count, cnp.ndarray category_starts=None, double hot=1,
+        Team team=None,
     ):
-        self.hot = hot
+        self.hot, self.team = hot, team or Team()
         if category_starts is not None:
             self.category_array, self.n_categorical = category_starts, len(category_starts) - 1
             self.category_starts = <int64_t*> contents(
@@ -31,6 +44,7 @@ cdef class Centres(Arena):
             )
         self.prepare(rows, count)
         self.values = <double*> self.allocate(count * self.stride, sizeof(double))
+        self.magnitudes = <double*> self.allocate(self.team.size, sizeof(double))
         self.stored, self.centre_bytes = <char*> self.values, self.stride * sizeof(double)
 
     cdef int prepare(self, Rows rows, Py_ssize_t count) except -1:
@@ -50,12 +64,23 @@ cdef class Centres(Arena):
     def load(self, cnp.ndarray array not None):
         """Copy in an array of centres, and return self."""
         cdef DenseRows source = DenseRows(array)
-        cdef Py_ssize_t centre
         if source.n_rows > self.count or source.n_features != self.n_features:
             raise ValueError(f"Expected centres of shape {(self.count, self.n_features)}.")
-        for centre in range(source.n_rows):
-            self.place(centre, source, centre)
+        with nogil:
+            self.run(<Task> self.load_range, <void*> source, source.n_rows)
         return self
+
+    @cython.final
+    cdef int run(self, Task task, void* other, Py_ssize_t count) except -1 nogil:
+        """Run a task on the ranges of `count` centres."""
+        self.other, self.ranges = other, balance(self.team, count, 32 * (self.stride + 8))
+        return self.team.run(task, <void*> self, self.ranges.count)
+
+    @cython.final
+    cdef void load_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t centre
+        for centre in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            self.place(centre, <Rows> self.other, centre)
 
     def penalize(self, cnp.ndarray penalties not None):
         """Copy in the penalties, and return self. Only a `ShortlistSearch` can search with them.
@@ -70,18 +95,25 @@ cdef class Centres(Arena):
 
     def to_array(self, Py_ssize_t step=1):
         """Every `step`-th centre, in the rows' type."""
-        cdef Py_ssize_t index, feature, width = self.n_features, count = ceil_div(self.count, step)
-        cdef cnp.ndarray array = np.empty((count, width), np.float32 if self.single else np.float64)
-        cdef void* target = cnp.PyArray_DATA(array)
+        cdef Py_ssize_t count = ceil_div(self.count, step)
+        array = np.empty((count, self.n_features), np.float32 if self.single else np.float64)
+        cdef StridedCopy copy = StridedCopy(cnp.PyArray_DATA(array), step)
+        with nogil:
+            self.run(<Task> self.write_range, &copy, count)
+        return array
+
+    @cython.final
+    cdef void write_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef StridedCopy copy = (<StridedCopy*> self.other)[0]
+        cdef Py_ssize_t index, feature, width = self.n_features
         cdef const double* values
-        for index in range(count):
-            values = self.at(index * step)
+        for index in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            values = self.at(index * copy.step)
             if self.single:
                 for feature in range(width):
-                    (<float*> target)[index * width + feature] = values[feature]
+                    (<float*> copy.target)[index * width + feature] = values[feature]
             else:
-                memcpy(<double*> target + index * width, values, width * sizeof(double))
-        return array
+                memcpy(<double*> copy.target + index * width, values, width * sizeof(double))
 
     @cython.final
     cdef inline double* at(self, Py_ssize_t centre) noexcept nogil:
@@ -165,9 +197,26 @@ cdef class Centres(Arena):
         return 0 if self.metric != COSINE else 2.0**-44 if self.single else 2.0**-88
 
     @cython.final
-    cdef void copy_from(self, Centres other) noexcept nogil:
+    cdef int copy_from(self, Centres other) except -1 nogil:
         """Take the values of as many other centres, to read them with `at`."""
-        memcpy(self.values, other.values, self.count * self.stride * sizeof(double))
+        return self.run(<Task> self.copy_range, <void*> other, self.count)
+
+    @cython.final
+    cdef void copy_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t start = start_of(self.ranges, task)
+        cdef Py_ssize_t size = (stop_of(self.ranges, task) - start) * self.stride * sizeof(double)
+        memcpy(self.at(start), (<Centres> self.other).at(start), size)
+
+    @cython.final
+    cdef int jump_all(self, Centres other) except -1 nogil:
+        """Let each centre jump to its namesake among as many others."""
+        return self.run(<Task> self.jump_range, <void*> other, self.count)
+
+    @cython.final
+    cdef void jump_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t centre
+        for centre in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            self.jump(centre, (<Centres> self.other).at(centre))
 
     @cython.final
     cdef void forget_moves(self) noexcept nogil:
@@ -185,9 +234,21 @@ cdef class Centres(Arena):
             sort_ranked(sample, size)
             middle[feature] = sample[size // 2].key
 
-    cdef double magnitude(self) noexcept nogil:
+    cdef double magnitude(self) except -1 nogil:
         """At least the largest absolute value, or infinity if one is not finite."""
+        cdef double* largest = self.magnitudes
+        cdef Py_ssize_t worker
+        memset(largest, 0, self.team.size * sizeof(double))
+        self.run(<Task> self.scan_range, NULL, self.count)
+        for worker in range(self.team.size):
+            largest[0] = max(largest[0], largest[worker])
+        return largest[0]
+
+    @cython.final
+    cdef void scan_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef ValueRange empty = ValueRange(0, 0)
         cdef Statistics stats = Statistics(empty, empty, True, False, 0, 0, 0, 0)
-        scan(<const double*> self.values, self.count * self.stride, &stats, splat(0.0))
-        return stats.values.largest if stats.finite else INFINITY
+        cdef Py_ssize_t start = start_of(self.ranges, task), stop = stop_of(self.ranges, task)
+        cdef double* largest = self.magnitudes + worker
+        scan(<const double*> self.at(start), (stop - start) * self.stride, &stats, splat(0.0))
+        largest[0] = max(largest[0], stats.values.largest if stats.finite else INFINITY)

@@ -44,7 +44,7 @@ cdef class Breathing(LocalSearch):
         self.lloyd, self.passes, self.centres = lloyd, lloyd.passes, lloyd.centres
         self.n_clusters = self.centres.count - limits.depth
         self.limits, self.seed, lloyd.keeps_inertia = limits, seed, True
-        self.best = Centres(self.passes.rows, self.centres.count)
+        self.best = Centres(self.passes.rows, self.centres.count, team=self.passes.team)
 
     cdef int run(self) except -1 nogil:
         cdef Py_ssize_t depth = self.limits.depth, failures = 0
@@ -195,15 +195,15 @@ cdef class Breathing(LocalSearch):
             cost = best.key * mass * (1.001 if mass > masses[best.index] else 1)
             self.partners[centre] = Ranked(cost, best.index)
 
-    cdef void remember(self, double inertia) noexcept nogil:
+    cdef int remember(self, double inertia) except -1 nogil:
         self.best_inertia = inertia
-        self.best.copy_from(self.centres)
         memcpy(self.best_idle, self.lloyd.idle, self.centres.count)
+        return self.best.copy_from(self.centres)
 
     cdef int recall(self) except -1 nogil:
         cdef Py_ssize_t centre
+        self.centres.jump_all(self.best)
         for centre in range(self.centres.count):
-            self.centres.jump(centre, self.best.at(centre))
             self.lloyd.set_idle(centre, self.best_idle[centre])
         self.lloyd.assign()
         self.lloyd.measure_clusters(self.draw_seed())

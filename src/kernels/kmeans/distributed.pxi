@@ -79,12 +79,13 @@ cdef class BlockWorker(LocalPasses):
         ]
 
     def cluster_errors(self, bytes stale not None, uint64_t seed):
-        cdef const char* flags = stale
+        cdef bytearray copy = bytearray(stale)
+        cdef char* flags = copy
         with nogil:
-            self.gather_errors(flags, seed)
+            self.measure_clusters(flags, seed)
         partials = b"".join([
             as_bytes(self.partials + cluster, sizeof(ClusterError))
-            for cluster in range(self.centres.count) if flags[cluster]
+            for cluster in range(self.centres.count) if stale[cluster]
         ])
         return [partials]
 
@@ -150,18 +151,18 @@ cdef class DistributedPasses(Passes):
             add_totals(self.totals, self.ask(exact_values(self.centres), "total_cost", reference))
         return 0
 
-    cdef int add_errors(self, const char* stale, uint64_t seed) except -1 nogil:
+    cdef int add_errors(self, uint64_t seed) except -1 nogil:
         with gil:
-            flags = as_bytes(stale, self.centres.count)
+            flags = as_bytes(self.stale, self.centres.count)
             for answer in self.ask(exact_values(self.centres), "cluster_errors", flags, seed):
-                self.merge_errors(answer, stale)
+                self.merge_errors(answer)
         return 0
 
-    cdef int merge_errors(self, bytes answer, const char* stale) except -1:
+    cdef int merge_errors(self, bytes answer) except -1:
         cdef const ClusterError* partial = <const ClusterError*> <const char*> answer
         cdef Py_ssize_t cluster
         for cluster in range(self.centres.count):
-            if stale[cluster]:
+            if self.stale[cluster]:
                 merge_error(self.partials + cluster, partial)
                 partial += 1
         return 0

@@ -145,6 +145,7 @@ cdef class Lloyd(Job):
         self.passes.sums.move_centres()
         for centre in range(self.centres.count):
             if self.is_empty(centre) and n_restarted < farthest.count:
+                self.passes.team.raise_if_stopped()
                 self.passes.read(farthest.entries[n_restarted].index, self.scratch)
                 self.centres.move(centre, self.scratch)
                 self.centres.relocated[centre] = True

@@ -7,8 +7,11 @@ cdef class LocalPasses(Passes):
     cdef bint to_reference
     cdef cnp.ndarray cost_array
     cdef double* costs  # where the passes that measure leave each row's, if not NULL
-    cdef FarthestRows* farthest  # by worker
-    cdef const char* stale
+    cdef FarthestRows farthest
+    cdef Ranges wave  # of the rows from `wave_start` on
+    cdef Py_ssize_t wave_start
+    cdef double least_cost  # that a row of this wave must exceed
+    cdef atomic[Py_ssize_t] n_listed
     cdef uint64_t seed
 
     def __init__(self, Search search not None):
@@ -81,13 +84,15 @@ cdef class LocalPasses(Passes):
             if self.costs and not self.to_reference:
                 self.costs[row] = cost
 
-    cdef int add_errors(self, const char* stale, uint64_t seed) except -1 nogil:
-        self.stale, self.seed = stale, seed
+    cdef int add_errors(self, uint64_t seed) except -1 nogil:
+        self.seed = seed
         return self.team.run(<Task> self.add_errors_in_range, <void*> self, self.ranges.count)
 
     @cython.final
     cdef void add_errors_in_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef ClusterError* partials = self.partials + worker * self.centres.count
+        cdef Py_ssize_t shard_start = worker % self.n_shards * self.centres.count
+        cdef ClusterError* partials = self.partials + shard_start
+        cdef atomic[int]* locks = self.locks + shard_start if self.locks else NULL
         cdef ClusterError* partial
         cdef Py_ssize_t row
         cdef const int32_t* labels = self.search.labels
@@ -100,6 +105,8 @@ cdef class LocalPasses(Passes):
                 continue
             partial, weight = partials + labels[row], self.rows.weight(row)
             cost = self.own_cost(row)
+            if locks:
+                hold_lock(locks + labels[row], True)
             add_product(&partial.error, weight, cost)
             partial.n_rows += weight > 0
             if costs:
@@ -110,6 +117,8 @@ cdef class LocalPasses(Passes):
                     partial.pick = least_ranked(
                         partial.pick, Ranked(-weight * cost / draw, first_row + row)
                     )
+            if locks:
+                hold_lock(locks + labels[row], False)
 
     cdef ClusterSample draw_rows(self, const Rates* rates, uint64_t seed):
         cdef CoresetSampler sampler = CoresetSampler(
@@ -120,28 +129,33 @@ cdef class LocalPasses(Passes):
         return ClusterSample(self.rows, indices, weights, self.search.label_array[indices])
 
     cdef FarthestRows* find_farthest(self, Py_ssize_t count) except NULL nogil:
-        cdef Py_ssize_t worker, place
-        if not self.farthest:
-            self.farthest = <FarthestRows*> self.allocate(self.team.size, sizeof(FarthestRows))
-            for worker in range(self.team.size):
-                self.farthest[worker].entries = <Ranked*> self.allocate(
-                    self.centres.count, sizeof(Ranked)
-                )
-        for worker in range(self.team.size):
-            self.farthest[worker].count, self.farthest[worker].capacity = 0, count
-        self.team.run(<Task> self.find_farthest_in_range, <void*> self, self.ranges.count)
-        for worker in range(1, self.team.size):
-            for place in range(self.farthest[worker].count):
-                offer(self.farthest, self.rows, self.farthest[worker].entries[place])
-        return self.farthest
+        """Take the rows in growing waves. Each lists those that beat the last that is kept."""
+        cdef Py_ssize_t size, n_rows = self.rows.n_rows, k = self.centres.count
+        cdef Py_ssize_t most_rows = max(k, WAVE_ROWS * self.team.size), room = k + most_rows
+        cdef FarthestRows* farthest = &self.farthest
+        if not farthest.entries:
+            farthest.entries = <Ranked*> self.allocate(2 * min(room, n_rows), sizeof(Ranked))
+        farthest.count = self.wave_start = 0
+        self.least_cost = self.centres.rounding_cost()
+        while self.wave_start < n_rows:
+            size = min(2 * (count + self.wave_start), most_rows, n_rows - self.wave_start)
+            self.wave = balance(self.team, size, 32 * (self.rows.n_terms + 8))
+            self.n_listed.store(farthest.count)
+            self.team.run(<Task> self.list_far_rows, <void*> self, self.wave.count)
+            self.wave_start, size = self.wave_start + size, self.n_listed.load()
+            if size > farthest.count:
+                merge_sort(self.team, farthest.entries, farthest.entries + size, size)
+                farthest.count = size
+                keep_distinct(farthest, count, self.search)
+            if farthest.count == count:
+                self.least_cost = -farthest.entries[count - 1].key
+        return farthest
 
     @cython.final
-    cdef void find_farthest_in_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef FarthestRows farthest = self.farthest[worker]
-        cdef Py_ssize_t row
+    cdef void list_far_rows(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row, first = self.wave_start
         cdef double cost
-        for row in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+        for row in range(first + start_of(self.wave, task), first + stop_of(self.wave, task)):
             cost = self.own_cost(row)
-            if cost > self.centres.rounding_cost() and self.rows.weight(row) > 0:
-                offer(&farthest, self.rows, Ranked(-cost, row))
-        self.farthest[worker] = farthest
+            if cost > self.least_cost and self.rows.weight(row) > 0:
+                self.farthest.entries[self.n_listed.fetch_add(1)] = Ranked(-cost, row)

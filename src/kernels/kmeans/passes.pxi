@@ -26,7 +26,12 @@ cdef class Passes(Arena):
     cdef Sums sums
     cdef Centres reference  # one point
     cdef ExactSum* totals  # by worker
-    cdef ClusterError* partials  # by worker and cluster
+    cdef ClusterError* partials  # by shard and cluster; all but the first are zero between passes
+    cdef Py_ssize_t n_shards
+    cdef atomic[int]* locks  # likewise; NULL if each worker has a shard to itself
+    cdef char* stale  # by cluster: whether the running pass renews its error
+    cdef Ranges clusters, features
+    cdef double total_mass
     cdef double* errors  # each cluster's share of the inertia
     cdef Ranked* picks  # each cluster's `ClusterError.pick`
 
@@ -60,7 +65,7 @@ cdef class Passes(Arena):
         """Add to `totals` each row's weighted cost, from its centre or from the reference."""
         missing_override("Passes.add_costs")
 
-    cdef int add_errors(self, const char* stale, uint64_t seed) except -1 nogil:
+    cdef int add_errors(self, uint64_t seed) except -1 nogil:
         """Add the rows of the `stale` clusters to `partials`. A seed of 0 picks no rows."""
         missing_override("Passes.add_errors")
 
@@ -85,51 +90,78 @@ cdef class Passes(Arena):
     @cython.final
     cdef double scatter(self) except -1 nogil:
         """The weighted sum of squared distances to the middle of all the clusters' centres."""
-        cdef double* mean = self.reference.at(0)
-        cdef double total = 0
-        cdef Py_ssize_t centre, feature
-        for centre in range(self.centres.count):
-            total += self.sums.masses[centre]
-        for centre in range(self.centres.count):
-            for feature in range(self.centres.n_features):
-                mean[feature] += self.sums.masses[centre] / total * self.centres.at(centre)[feature]
+        cdef Py_ssize_t centre, count = self.centres.count
+        self.total_mass = 0
+        for centre in range(count):
+            self.total_mass += self.sums.masses[centre]
+        # A feature's sum takes the centres in order, so only the features can be split.
+        self.features = balance(self.team, self.centres.n_features, 16 * count)
+        self.features = split(self.centres.n_features, round_up(self.features.size, 8))
+        self.team.run(<Task> self.average_features, <void*> self, self.features.count)
         self.reference.mark(0, 0)
         return self.measure(True)
 
     @cython.final
-    cdef int gather_errors(self, const char* stale, uint64_t seed) except -1 nogil:
-        """Sum the errors of the `stale` clusters into the first worker's `partials`."""
-        cdef Py_ssize_t cluster, worker, count = self.centres.count
-        if not self.partials:
-            self.partials = <ClusterError*> self.allocate(
-                self.team.size * count, sizeof(ClusterError)
-            )
-            self.errors = <double*> self.allocate(count, sizeof(double))
-            self.picks = <Ranked*> self.allocate(count, sizeof(Ranked))
-        for worker in range(self.team.size):
-            for cluster in range(count):
-                if stale[cluster]:
-                    memset(self.partials + worker * count + cluster, 0, sizeof(ClusterError))
-        self.add_errors(stale, seed)
-        for worker in range(1, self.team.size):
-            for cluster in range(count):
-                if stale[cluster]:
-                    merge_error(self.partials + cluster, self.partials + worker * count + cluster)
+    cdef void average_features(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t first = start_of(self.features, task), stop = stop_of(self.features, task)
+        cdef Py_ssize_t centre, feature
+        cdef double* mean = self.reference.at(0)
+        cdef const double* values
+        cdef double share
+        for centre in range(self.centres.count):
+            share, values = self.sums.masses[centre] / self.total_mass, self.centres.at(centre)
+            for feature in range(first, stop):
+                mean[feature] += share * values[feature]
+
+    @cython.final
+    cdef int prepare_errors(self) except -1 nogil:
+        cdef Py_ssize_t count = self.centres.count, size = self.team.size
+        cdef Py_ssize_t most_bytes = max(SHARD_BYTES, size << 20)
+        self.n_shards = clamp(most_bytes // (count * sizeof(ClusterError)), 1, size)
+        self.partials = <ClusterError*> self.allocate(self.n_shards * count, sizeof(ClusterError))
+        if self.n_shards < size:
+            self.locks = <atomic[int]*> self.allocate(self.n_shards * count, sizeof(atomic[int]))
+        self.errors = <double*> self.allocate(count, sizeof(double))
+        self.picks = <Ranked*> self.allocate(count, sizeof(Ranked))
+        self.clusters = balance(self.team, count, 64 * EXACT_DIGITS * (self.n_shards + 2))
         return 0
 
     @cython.final
     cdef double measure_clusters(self, char* stale, uint64_t seed) except -1 nogil:
-        """Renew the errors and picks of the `stale` clusters, and return the inertia."""
+        """Renew the first shard, errors and picks of the `stale` clusters. Return the inertia."""
+        self.stale = stale
+        if self.clusters.count:
+            self.team.run(<Task> self.clear_errors, <void*> self, self.clusters.count)
+        else:
+            self.prepare_errors()
+        self.add_errors(seed)
+        memset(self.totals, 0, self.team.size * sizeof(ExactSum))
+        self.team.run(<Task> self.merge_shards, <void*> self, self.clusters.count)
+        return sum_totals(self.totals, self.team.size)
+
+    @cython.final
+    cdef void clear_errors(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Py_ssize_t cluster
-        cdef ExactSum inertia
-        memset(&inertia, 0, sizeof(ExactSum))
-        self.gather_errors(stale, seed)
-        for cluster in range(self.centres.count):
-            if stale[cluster]:
-                self.errors[cluster] = sum_totals(&self.partials[cluster].error, 1)
-                self.picks[cluster], stale[cluster] = self.partials[cluster].pick, False
-            merge_total(&inertia, &self.partials[cluster].error)
-        return sum_totals(&inertia, 1)
+        for cluster in range(start_of(self.clusters, task), stop_of(self.clusters, task)):
+            if self.stale[cluster]:
+                memset(self.partials + cluster, 0, sizeof(ClusterError))
+
+    @cython.final
+    cdef void merge_shards(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t cluster, shard
+        cdef ClusterError* first
+        cdef ClusterError* other
+        for cluster in range(start_of(self.clusters, task), stop_of(self.clusters, task)):
+            first = self.partials + cluster
+            if self.stale[cluster]:
+                for shard in range(1, self.n_shards):
+                    other = first + shard * self.centres.count
+                    if other.n_rows:
+                        merge_error(first, other)
+                        memset(other, 0, sizeof(ClusterError))
+                self.errors[cluster] = sum_totals(&first.error, 1)
+                self.picks[cluster], self.stale[cluster] = first.pick, False
+            merge_total(self.totals + worker, &first.error)
 
 
 cdef inline void merge_error(ClusterError* partial, const ClusterError* other) noexcept nogil:

@@ -51,11 +51,18 @@ cdef class SwapSearch(LocalSearch):
     cdef list splitters  # by worker
     cdef void** splitter_of
     cdef cnp.ndarray member_array
+    cdef Member* members  # the sample, by cluster
+    cdef CountingSort by_cluster
+    cdef const int64_t* sample_rows
+    cdef const double* sample_weights
+    cdef Ranges ranges  # of the pieces that the running tasks take
+    cdef Py_ssize_t piece_work  # in reading an average piece's rows once
     cdef Rates* rates  # by cluster
     cdef double* coverages  # by cluster: the share of its rows that are in the sample
     cdef Piece* pieces
     cdef Py_ssize_t first_untried, n_pieces
     cdef Ranked* ranking
+    cdef Ranked* spare  # for sorting
     cdef Ranked* offers  # the entries of all the mergers' lists, cheapest first
     cdef Py_ssize_t next_offer, n_offers
     cdef bint is_speculative
@@ -76,6 +83,7 @@ cdef class SwapSearch(LocalSearch):
         self.pieces = <Piece*> self.allocate(3 * count, sizeof(Piece))
         self.ranking = <Ranked*> self.allocate(count * (1 + N_PARTNERS), sizeof(Ranked))
         self.offers = self.ranking + count
+        self.spare = <Ranked*> self.allocate(count * N_PARTNERS, sizeof(Ranked))
         self.absorbed = <Py_ssize_t*> self.allocate(count, sizeof(Py_ssize_t))
         self.is_used = <char*> self.allocate(count, 2)
         self.is_wanted = self.is_used + count
@@ -134,10 +142,15 @@ cdef class SwapSearch(LocalSearch):
         self.first_untried = self.n_swaps = 0
         while self.first_untried < self.n_pieces:
             first = self.first_untried
-            self.passes.team.run(<Task> self.try_piece, <void*> self, self.n_pieces - first)
+            self.run_on_pieces(<Task> self.try_pieces, self.n_pieces - first, 16)
             self.first_untried = self.n_pieces
             gain += self.choose_swaps(first)
         return gain
+
+    cdef int run_on_pieces(self, Task task, Py_ssize_t count, Py_ssize_t n_passes) except -1 nogil:
+        """The ranges are short, because pieces differ much in size."""
+        self.ranges = split(count, 1 + (1 << 19) // (n_passes * self.piece_work))
+        return self.passes.team.run(task, <void*> self, self.ranges.count)
 
     cdef int draw_sample(self, double size) except -1 nogil:
         """Make a piece of each cluster that is to be tried."""
@@ -148,7 +161,7 @@ cdef class SwapSearch(LocalSearch):
             if self.is_wanted[cluster] and error > 0 and self.n_rows_of(cluster) > 1:
                 self.ranking[count] = Ranked(-error, cluster)
                 count += 1
-        sort_ranked(self.ranking, count)
+        merge_sort(self.passes.team, self.ranking, self.spare, count)
         memset(self.rates, 0, self.n_clusters * sizeof(Rates))
         self.n_pieces = 0
         for place in range(count):
@@ -171,30 +184,41 @@ cdef class SwapSearch(LocalSearch):
     cdef int list_members(self, ClusterSample sample) except -1:
         """Sort the sample by cluster, and give each piece its run of it."""
         cdef Py_ssize_t index, count = len(sample.indices), longest = 0
-        cdef const int64_t* rows = <int64_t*> contents(sample.indices, cnp.NPY_INT64, count)
-        cdef const double* weights = <double*> contents(sample.weights, cnp.NPY_FLOAT64, count)
-        cdef CountingSort by_cluster = CountingSort(count, self.n_clusters, self.passes.team)
         cdef Piece* piece
         cdef Splitter splitter
-        by_cluster.sort_array(sample.labels)
+        self.sample_rows = <int64_t*> contents(sample.indices, cnp.NPY_INT64, count)
+        self.sample_weights = <double*> contents(sample.weights, cnp.NPY_FLOAT64, count)
+        self.by_cluster = CountingSort(count, self.n_clusters, self.passes.team)
+        self.by_cluster.sort_array(sample.labels)
         self.member_array = np.empty(count * sizeof(Member), np.uint8)
-        cdef Member* members = <Member*> cnp.PyArray_DATA(self.member_array)
-        for index in range(count):
-            members[index].row = rows[by_cluster.order[index]]
-            members[index].weight = weights[by_cluster.order[index]]
+        self.members = <Member*> cnp.PyArray_DATA(self.member_array)
+        self.piece_work = 16 * (sample.rows.n_terms + 8) * (count // self.n_pieces + 1)
+        with nogil:
+            self.run_on_pieces(<Task> self.copy_members, self.n_pieces, 1)
+        self.by_cluster = None
         for index in range(self.n_pieces):
             piece = self.pieces + index
-            piece.split.first = by_cluster.starts[piece.origin]
-            piece.split.stop = by_cluster.starts[piece.origin + 1]
             count = piece.split.stop - piece.split.first
             self.coverages[piece.origin] = count / <double> self.n_rows_of(piece.origin)
             longest = max(longest, count)
         self.splitters = []
         for index in range(self.passes.team.size):
             splitter = Splitter(sample.rows, self.centres, self.passes.team, index, longest)
-            splitter.members, self.splitter_of[index] = members, <void*> splitter
+            splitter.members, self.splitter_of[index] = self.members, <void*> splitter
             self.splitters.append(splitter)
         return 0
+
+    cdef void copy_members(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef const int64_t* order = self.by_cluster.order
+        cdef Py_ssize_t index, place
+        cdef Piece* piece
+        for index in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            piece = self.pieces + index
+            piece.split.first = self.by_cluster.starts[piece.origin]
+            piece.split.stop = self.by_cluster.starts[piece.origin + 1]
+            for place in range(piece.split.first, piece.split.stop):
+                self.members[place].row = self.sample_rows[order[place]]
+                self.members[place].weight = self.sample_weights[order[place]]
 
     cdef inline void add_piece(
         self, Split split, Py_ssize_t origin, Py_ssize_t centre, bint joins
@@ -206,8 +230,12 @@ cdef class SwapSearch(LocalSearch):
         piece.transfer = Ranked(INFINITY, 0)
         self.n_pieces += 1
 
-    cdef void try_piece(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        cdef Piece* piece = self.pieces + self.first_untried + task
+    cdef void try_pieces(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t index
+        for index in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            self.try_piece(self.pieces + self.first_untried + index, worker)
+
+    cdef void try_piece(self, Piece* piece, Py_ssize_t worker) noexcept nogil:
         if piece.joins or (self.is_speculative and not piece.is_whole):
             return
         (<Splitter> self.splitter_of[worker]).try_split(
@@ -235,7 +263,7 @@ cdef class SwapSearch(LocalSearch):
                     piece.transfer = Ranked(cost, partners[index].index)
                     piece.transferred_side = side
 
-    cdef double choose_swaps(self, Py_ssize_t first) noexcept nogil:
+    cdef double choose_swaps(self, Py_ssize_t first) except? -1 nogil:
         """Pair the splits of the pieces from `first` on with mergers, the best splits first."""
         cdef Py_ssize_t place, count = self.n_pieces - first
         cdef Piece* piece
@@ -243,7 +271,7 @@ cdef class SwapSearch(LocalSearch):
         cdef double gain = 0
         for place in range(count):
             self.ranking[place] = Ranked(-self.pieces[first + place].split.gain, first + place)
-        sort_ranked(self.ranking, count)
+        merge_sort(self.passes.team, self.ranking, self.spare, count)
         if first == 0:
             self.list_offers(-self.ranking[0].key)
         for place in range(count):
@@ -263,14 +291,14 @@ cdef class SwapSearch(LocalSearch):
                 self.divide(piece, 1, self.free_centre(merge.index), False)
         return gain
 
-    cdef void list_offers(self, double most_cost) noexcept nogil:
+    cdef int list_offers(self, double most_cost) except -1 nogil:
         cdef Py_ssize_t entry
         self.next_offer = self.n_offers = 0
         for entry in range(self.n_clusters * N_PARTNERS):
             if self.mergers.partners[entry].key < most_cost:
                 self.offers[self.n_offers] = Ranked(self.mergers.partners[entry].key, entry)
                 self.n_offers += 1
-        sort_ranked(self.offers, self.n_offers)
+        return merge_sort(self.passes.team, self.offers, self.spare, self.n_offers)
 
     cdef Ranked cheapest_offer(self, Py_ssize_t spared) noexcept nogil:
         """The cheapest merger of two unused clusters other than `spared`: its cost and entry."""
@@ -320,20 +348,19 @@ cdef class SwapSearch(LocalSearch):
         self.n_rounds += 1
         if self.best is None:
             with gil:
-                self.best = Centres(self.passes.rows, self.n_clusters)
+                self.best = Centres(self.passes.rows, self.n_clusters, team=self.passes.team)
         self.best.copy_from(self.centres)
         for cluster in range(self.n_clusters):
             other = self.absorbed[cluster]
             if other >= 0:
                 self.mergers.merge(self.mergers.groups[other], cluster, self.lloyd.scratch)
-        self.passes.team.run(<Task> self.move_to_piece, <void*> self, self.n_pieces)
+        self.run_on_pieces(<Task> self.move_to_pieces, self.n_pieces, 1)
         if not self.passes.rows.sparse:  # Beside sparse rows, bounds through centres cost too much.
             memcpy(self.centres.relocated, self.is_used, self.n_clusters)
         self.assign()
         self.lloyd.iterate(max_iter)
         if not self.lloyd.measure() < before:
-            for cluster in range(self.n_clusters):
-                self.centres.jump(cluster, self.best.at(cluster))
+            self.centres.jump_all(self.best)
             self.assign()
             self.lloyd.measure()
             self.lloyd.n_iter, self.lloyd.converged = n_iter, converged
@@ -347,9 +374,11 @@ cdef class SwapSearch(LocalSearch):
         memset(self.passes.sums.touched, True, self.n_clusters)
         return 0
 
-    cdef void move_to_piece(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
-        if not (self.pieces[task].is_whole or self.pieces[task].is_divided):
-            self.move_centre(self.pieces + task, <Splitter> self.splitter_of[worker])
+    cdef void move_to_pieces(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t index
+        for index in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            if not (self.pieces[index].is_whole or self.pieces[index].is_divided):
+                self.move_centre(self.pieces + index, <Splitter> self.splitter_of[worker])
 
     cdef void move_centre(self, const Piece* piece, Splitter splitter) noexcept nogil:
         splitter.place_whole(

@@ -54,7 +54,7 @@ def find_neighbours(
 ) -> NDArray[np.int32]:
     """The numbers of each point's `count` nearest points, itself included."""
     rows = isa.kernels.DenseRows(points)
-    loaded = isa.kernels.Centres(rows, len(points)).load(points)
+    loaded = isa.kernels.Centres(rows, len(points), team=team).load(points)
     search = make_nearest_search(rows, loaded, team, count, leading)
     search.label()
     return search.nearest_array

@@ -62,9 +62,9 @@ class LocalProblem(Problem):
             self._leave_out(np.flatnonzero(is_blank))
 
     def _make_team(self) -> isa.kernels.Team:
-        """A thread stages a few panels of rows, and keeps sums and errors of its own."""
+        """A thread stages a few panels of rows."""
         _, d, k, _, is_sparse = self.shape
-        buffer_bytes = (16 if is_sparse else 1000) * d + 1500 * k
+        buffer_bytes = (16 if is_sparse else 1000) * d
         work = self.shape.pass_work + 4 * k * d  # Even one row makes a pass read every centre.
         return make_team(self.settings.n_jobs, work, buffer_bytes, self.n_bytes / 2)
 
@@ -142,7 +142,7 @@ class LocalProblem(Problem):
         return search
 
     def make_centres(self, count: int, start: FloatArray | None = None) -> isa.kernels.Centres:
-        centres = isa.kernels.Centres(self.rows, count, *self.settings.one_hot)
+        centres = isa.kernels.Centres(self.rows, count, *self.settings.one_hot, team=self.team)
         return centres if start is None else centres.load(self.as_centres(start, self.team))
 
     def view_centres(self, centres: FloatArray) -> isa.kernels.Centres:

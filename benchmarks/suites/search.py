@@ -29,33 +29,39 @@ def predict(job: Job) -> Search:
     return lambda turn: model.predict(job.X)
 
 
-def nearest(job: Job) -> Search:
+def nearest(metric: str, count: int, job: Job) -> Search:
     from protoclust import distances
 
-    return lambda turn: distances.nearest(job.X, job.start, n_nearest=5)[0][:, 0]
+    return lambda turn: distances.nearest(job.X, job.start, metric, n_nearest=count)[0][:, 0]
 
 
-def knn(count: int, job: Job) -> Search:
+def knn(metric: str, count: int, job: Job) -> Search:
     import faiss
 
-    return lambda turn: faiss.knn(job.X, job.start, count)[1][:, 0]
+    kind = faiss.METRIC_INNER_PRODUCT if metric == "inner_product" else faiss.METRIC_L2
+    return lambda turn: faiss.knn(job.X, job.start, count, kind)[1][:, 0]
 
 
 CASES = [
     Case(
-        f"{ours.__name__}/contexts-{k}",
+        f"{group}/contexts-{k}",
         partial(load, k),
-        {OURS: ours, "faiss": partial(knn, count)},
+        {
+            OURS: predict if group == "predict" else partial(nearest, metric, count),
+            "faiss": partial(knn, metric, count),
+        },
         target,
         quality=lambda job, labels: inertia(job, (job.start, labels)),
         slow=k > 4096,
         shrink=shrink,
         environments={"faiss": blas_environment()},
     )
-    for ours, count, k, target in [
-        (predict, 1, 4096, 10),
-        (predict, 1, 16_384, 20),
-        (nearest, 5, 4096, 6),
-        (nearest, 5, 16_384, 6),
+    for group, metric, count, k, target in [
+        ("predict", "euclidean", 1, 4096, 6),
+        ("predict", "euclidean", 1, 16_384, 18),
+        ("nearest", "euclidean", 32, 1024, 2),
+        ("nearest", "euclidean", 5, 4096, 6),
+        ("nearest", "euclidean", 5, 16_384, 6),
+        ("products", "inner_product", 5, 4096, 2),
     ]
 ]

@@ -46,6 +46,15 @@ cdef struct Margin:  # The constants of the floor and the ceiling
     float stretch  # 1 / (1 - 4.5 rho): the factor of the ceiling
 
 
+cdef float scale_for(double magnitude, double usual, Py_ssize_t n_features) noexcept nogil:
+    """The frame's scale. Lengths reach 2**50, but for values far beyond a positive `usual`."""
+    cdef int exponent
+    if 0 < FAR_VALUES * usual < magnitude:
+        magnitude = FAR_VALUES * usual
+    frexp(magnitude * sqrt(n_features), &exponent)
+    return ldexp(1, clamp(49 - exponent, -120, 120))
+
+
 cdef inline Floats base_of(Margin margin, Floats norms) noexcept nogil:
     return norms * splat(margin.keep) - splat(TINY)
 
@@ -105,7 +114,6 @@ cdef class Filter(Arena):
         """Choose the frame for centres whose values will stay within `magnitude`."""
         cdef Py_ssize_t slot, n_features = self.width, count = self.centres.count
         cdef double rho = ldexp(2.125 * self.scorer.n_roundings + 16, -24)
-        cdef int exponent
         self.frame.metric, self.squared = self.rows.metric, self.rows.metric != MANHATTAN
         self.frame.has_gaps = self.rows.has_gaps and not self.rows.sparse
         self.frame.shrink = 1 - 2 * rho
@@ -117,10 +125,7 @@ cdef class Filter(Arena):
         self.frame.origin = <float*> self.allocate(self.stride, sizeof(float))
         self.scorer.find_origin(self.frame.origin)
         cdef double usual = self.rows.usual_magnitude() if self.term == PRODUCT_TERM else 0
-        if 0 < FAR_VALUES * usual < magnitude:
-            magnitude = FAR_VALUES * usual
-        frexp(magnitude * sqrt(n_features), &exponent)  # Lengths reach 2**50, but for far values.
-        self.frame.scale = ldexp(1, clamp(49 - exponent, -120, 120))
+        self.frame.scale = scale_for(magnitude, usual, n_features)
 
         self.keeps_points, self.factor = keeps_points, -2 if self.term == PRODUCT_TERM else 1
         self.span = self.stride if keeps_points else min(self.stride, STAGED_FEATURES)

@@ -6,7 +6,9 @@ cdef enum:
 
 
 cdef struct Formula:  # (sum of |difference * factor| ** exponent / divisor) ** (1 / root)
-    double exponent  # 0 counts mismatches, and infinity takes the largest difference
+    # 0 counts mismatches, and infinity takes the largest difference. -1 stands for minus the inner
+    # product, which only `OverlapPairs` computes.
+    double exponent
     double root, divisor
     bint angular  # whether the points are first scaled to length 1
 
@@ -19,6 +21,8 @@ cdef struct PointPair:  # Two points, feature by feature. Computing a distance o
 
 
 cdef inline Term term_of(double exponent) noexcept nogil:
+    if exponent == -1:
+        return PRODUCT_TERM
     if exponent == 0:
         return MISMATCH_TERM
     if exponent == 1:

@@ -14,6 +14,11 @@ cdef struct Neighbour:
     bint is_final  # whether recomputing the distance would add nothing
 
 
+cdef inline double loosened(double distance) noexcept nogil:
+    """Raised by the tolerance. It can be negative, if it stands for an inner product."""
+    return distance + fabs(distance) * PAIR_TOLERANCE
+
+
 @cython.final
 cdef class NearestRows(Arena):
     cdef Pairs pairs
@@ -83,7 +88,7 @@ cdef class NearestRows(Arena):
         if self.n_nearest == 1:  # Only the block's least distance can matter.
             for part in range(n_parts):
                 bounds = minimum(bounds, load(distances + part * DOUBLE_LANES))
-        bounds = splat(min(lane_minimum(bounds), heap.distance) * (1 + PAIR_TOLERANCE))
+        bounds = splat(loosened(min(lane_minimum(bounds), heap.distance)))
         for part in range(n_parts):
             close = ~below(bounds, load(distances + part * DOUBLE_LANES)) & first_lanes(
                 DOUBLE_LANES
@@ -96,7 +101,7 @@ cdef class NearestRows(Arena):
                 candidate = Neighbour(distances[other], right.first + other, not self.pairs.cancels)
                 if self.is_nearer(work, row, &candidate, heap):
                     self.replace_farthest(work, row, heap, self.n_nearest, candidate)
-                    bounds = minimum(bounds, splat(heap.distance * (1 + PAIR_TOLERANCE)))
+                    bounds = minimum(bounds, splat(loosened(heap.distance)))
 
     cdef inline void replace_farthest(
         self, PairWorkspace* work, Py_ssize_t row, Neighbour* heap, Py_ssize_t size, Neighbour item
@@ -125,7 +130,7 @@ cdef class NearestRows(Arena):
         self, PairWorkspace* work, Py_ssize_t row, Neighbour* a, Neighbour* b
     ) noexcept nogil:
         cdef double low = min(a.distance, b.distance), high = max(a.distance, b.distance)
-        if low * (1 + PAIR_TOLERANCE) < high:
+        if loosened(low) < high:
             return a.distance < b.distance
         self.finalize(work, row, a)
         self.finalize(work, row, b)

@@ -1,7 +1,8 @@
 # Blocks of distances from sparse rows, at a cost that follows their stored entries.
 #
 # A sum of terms is the two rows' own sums against the origin, corrected on the columns where both
-# have a value. These blocks always hold float64.
+# have a value. These blocks always hold float64. For an inner product there are only corrections.
+# Each pair's are added in the order of the columns, and that sum is the definition.
 
 cdef enum:
     CACHED_VALUES = 1 << 16  # A panel with fewer values needs no prefetching.
@@ -13,6 +14,8 @@ cdef inline Doubles overlap(
     """The correction for one column. It is 0 where `others` is."""
     if term == SQUARE_TERM:
         return splat(-2 * factor * value) * (splat(factor) * others)
+    if term == PRODUCT_TERM:
+        return splat(-value) * others
     cdef Doubles zero = splat(0.0), values = splat(value), factors = splat(factor)
     cdef Doubles apart = with_term(term, exponent, zero, values, zero, factors)
     apart = with_term(term, exponent, apart, others, zero, factors)
@@ -28,6 +31,8 @@ cdef class OverlapPairs(Pairs):
         cdef Py_ssize_t chain = 3 * self.left.n_terms + self.right.n_terms + 256
         if not self.left.sparse or self.single or self.term == LARGEST_TERM:
             raise ValueError("Expected sparse left rows, float64 blocks and a sum of terms.")
+        if self.term == PRODUCT_TERM:
+            return 0
         self.cancels = True
         self.epilogue = self.make_epilogue(1, 1, (chain + self.formula.exponent) * 2.0**-53 / 8e-10)
         return self.find_norms()
@@ -37,10 +42,16 @@ cdef class OverlapPairs(Pairs):
         missing_override("OverlapPairs.sum_overlaps")
 
     cdef void compute_block(self, PairWorkspace* work, Range left, Range right) noexcept nogil:
+        cdef const double* sums = <double*> work.sums
+        cdef Py_ssize_t member
+        self.sum_overlaps(work, left, right)
+        if self.term == PRODUCT_TERM:
+            for member in range(left.count):  # Zero times infinity is NaN.
+                if isnan(scaled_norm(sums + member * self.stride, right.count, 0)):
+                    self.overflowed = True
+            return
         self.list_norms(0, left, <double*> work.norms[0])
         self.list_norms(1, right, <double*> work.norms[1])
-        self.sum_overlaps(work, left, right)
-        cdef const double* sums = <double*> work.sums
         finish_rows(self, work, self.epilogue, sums, left, Range(0, left.count), right)
 
     @cython.final
@@ -62,7 +73,7 @@ cdef class SparseDensePairs(OverlapPairs):
         cdef Py_ssize_t n_panels = ceil_div(self.right.n_rows, DOUBLE_PANEL)
         if self.right.sparse:
             raise ValueError("Expected dense right rows.")
-        if self.left.sparse and not (self.formula.angular or self.term == MISMATCH_TERM):
+        if self.left.sparse and not (self.formula.angular or self.formula.exponent <= 0):
             self.far_origin = self.sparse_left.origin
         OverlapPairs.prepare(self)
         self.width = min(DOUBLE_PANEL, self.right.n_rows)

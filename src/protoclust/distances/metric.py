@@ -24,6 +24,7 @@ _POWERS = {
     "hamming": (0, 1),
 }
 METRICS = tuple(_POWERS)
+INNER_PRODUCT = "inner_product"  # It is no distance, so only `nearest` takes it.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class DistanceMetric:
 
     An exponent of 0 sums the factors of the features that differ, and infinity takes the largest
     term. An angular metric first scales the rows to length 1. Before that, a centred one subtracts
-    from each row its own weighted mean.
+    from each row its own weighted mean. An exponent of -1 stands for minus the inner product.
     """
 
     exponent: float = 2
@@ -48,9 +49,12 @@ class DistanceMetric:
         return self.exponent == 2 and self.root == 1
 
 
-def check_metric(name: Any, p: Any, weights: Any, n_features: int) -> DistanceMetric:
+def check_metric(
+    name: Any, p: Any, weights: Any, n_features: int, choices: tuple[str, ...] = METRICS
+) -> DistanceMetric:
     """The metric of that name, for rows of `n_features` values."""
-    exponent, root = _POWERS[check_choice("metric", name, METRICS)]
+    name = check_choice("metric", name, choices)
+    exponent, root = (-1, 1) if name == INNER_PRODUCT else _POWERS[name]
     p = check_order(p)
     if name == "minkowski":
         exponent, root = p, 1 if p == math.inf else p
@@ -60,6 +64,8 @@ def check_metric(name: Any, p: Any, weights: Any, n_features: int) -> DistanceMe
     angular = name in ("cosine", "correlation")
     if weights is None:
         factors = None
+    elif name == INNER_PRODUCT:
+        raise ValueError(f"metric={name!r} takes no weights. Multiply the centers by them instead.")
     elif angular or name == "hamming":  # These depend only on the weights' proportions.
         if not weights.any():
             raise ValueError(f"weights are all zero, which leaves the {name} distance undefined.")

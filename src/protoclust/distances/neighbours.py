@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from protoclust._data.rows import METRICS, widened
+from protoclust._data.rows import METRICS, as_rows, widened
 from protoclust._data.validation import FloatArray, Matrix, check_matrix, float_type
 from protoclust._engine import isa
 from protoclust._engine.parameters import check_integer
 from protoclust._search.choice import make_search
 from protoclust._search.pruning import make_nearest_search
 from protoclust.distances.allocation import check_room
-from protoclust.distances.metric import check_metric
+from protoclust.distances.metric import INNER_PRODUCT, check_metric
+from protoclust.distances.metric import METRICS as DISTANCES
 from protoclust.distances.operands import Operands
 from protoclust.distances.pairwise import check_others, overflow_error
 
 Found = tuple[NDArray[np.int32], FloatArray]
 _LARGEST_SEARCHABLE = 1e140  # The k-means searches square their rows as they are.
 _LEAST_SEARCHED = 32  # With fewer rows or centres, only a single Euclidean neighbour repays them.
+_LEAST_QUANTIZED_ROWS = 64  # Fewer do not repay quantizing the centres.
+_MOST_BITS = 1000  # Scaled centres stay below this power of two.
 
 
 def nearest(
@@ -44,7 +48,10 @@ def nearest(
     centers : array-like or sparse matrix of shape (n_centers, n_features)
     n_nearest : int, optional
         Find this many centres for each row, nearest first. At most `n_centers`.
-    metric, p, weights, n_jobs
+    metric : str, default="euclidean"
+        One of those of `pairwise_distances`, or "inner_product". Then the nearest centre is the one
+        with the largest product, `distances` holds the products, and there can be no `weights`.
+    p, weights, n_jobs
         As in `pairwise_distances`.
 
     Returns
@@ -59,10 +66,12 @@ def nearest(
     (array([0, 1, 0], dtype=int32), array([ 1.,  2., 10.]))
     >>> nearest([[4]], [[0], [5], [3], [9]], n_nearest=3)
     (array([[1, 2, 0]], dtype=int32), array([[1., 1., 4.]]))
+    >>> nearest([[1, 2]], [[1, 2], [-1, 0], [5, 1]], "inner_product", n_nearest=2)
+    (array([[2, 0]], dtype=int32), array([[7., 5.]]))
     """
     X = check_matrix(X, n_jobs=n_jobs, keep_narrow=True)
     centers = check_others(centers, "centers", X, n_jobs)
-    checked = check_metric(metric, p, weights, X.shape[1])
+    checked = check_metric(metric, p, weights, X.shape[1], (*DISTANCES, INNER_PRODUCT))
     count = 1 if n_nearest is None else check_integer("n_nearest", n_nearest, 1)
     if count > centers.shape[0]:
         raise ValueError(f"n_nearest={count} exceeds the number of centers, {centers.shape[0]}.")
@@ -77,14 +86,16 @@ def nearest(
 
     is_narrow = X.dtype.itemsize < 4
     operands = None if is_narrow and checked.centred else pair(X)
-    if operands and _is_searchable(operands, centers, count):
+    if operands and metric == INNER_PRODUCT:
+        found = _largest_products(operands, X, centers, count)
+    elif operands and _is_searchable(operands, centers, count):
         found = _search(operands, centers, count)
     elif operands and not is_narrow:
         found = _measure_all(operands, count, dtype)
     else:
         parts = [_measure_all(pair(rows), count, dtype) for _, rows in widened(X)]
         found = np.concatenate([part[0] for part in parts]), np.concatenate([p[1] for p in parts])
-    if dtype == np.float32 and found[1].max() > np.finfo(dtype).max:
+    if dtype == np.float32 and max(found[1].max(), -found[1].min()) > np.finfo(dtype).max:
         raise overflow_error(dtype)
     shape = (-1,) if n_nearest is None else (-1, count)
     return found[0].reshape(shape), found[1].astype(dtype, copy=False).reshape(shape)
@@ -97,8 +108,27 @@ def _measure_all(operands: Operands, count: int, dtype: np.dtype[Any]) -> Found:
     return found
 
 
+def _largest_products(operands: Operands, X: Matrix, centers: Matrix, count: int) -> Found:
+    shift = 0
+    if sum(each["finest"] for each in operands.ranges) < np.finfo(np.float64).minexp:
+        # Products that underflow would tie, so a power of two brings the largest up to about 1.
+        row_bits, centre_bits = (math.frexp(each["largest"])[1] for each in operands.ranges)
+        shift = max(min(-row_bits, _MOST_BITS) - centre_bits, 0)
+    if shift:
+        centers = centers.astype(np.float64)
+        values = centers if isinstance(centers, np.ndarray) else centers.data
+        np.ldexp(values, shift, out=values)
+        operands = Operands(X, centers, operands.metric, operands.team)
+    if operands.left.sparse:
+        indices, keys = _measure_all(operands, count, np.dtype(np.float64))
+    else:
+        indices, keys = _find_lowest(operands, operands.right, count, by_product=True)
+    products = np.subtract(0, keys, out=keys)  # Unlike negation, this gives no -0.
+    return indices, np.ldexp(products, -shift, out=products) if shift else products
+
+
 def _is_searchable(operands: Operands, centers: Matrix, count: int) -> bool:
-    """Whether the searches of k-means apply, and beat measuring every distance."""
+    """Whether the searches for squared distances apply, and beat measuring every distance."""
     metric, left = operands.metric, operands.left
     is_plain = metric.exponent == 2 and metric.factors is None and not metric.centred
     is_in_range = operands.largest < _LARGEST_SEARCHABLE and not operands.underflows()
@@ -106,7 +136,7 @@ def _is_searchable(operands: Operands, centers: Matrix, count: int) -> bool:
         return False
     if count == 1 and not metric.angular:
         return True
-    is_large = min(left.n_rows, len(centers)) >= _LEAST_SEARCHED and len(centers) >= 8 * count
+    is_large = min(left.n_rows, len(centers)) >= _LEAST_SEARCHED
     return is_large and not left.sparse and bool(not metric.angular or centers.any(axis=1).all())
 
 
@@ -116,18 +146,44 @@ def _search(operands: Operands, centers: FloatArray, count: int) -> Found:
         rows.use_metric(METRICS.index("cosine"), team)
         operands.right.use_metric(rows.metric, team)
         centers = operands.right.sample(len(centers))
-    loaded = isa.kernels.Centres(rows, len(centers)).load(centers)
+    costs: FloatArray
     if count == 1:
-        search = make_search(rows, loaded, team)
+        search = make_search(rows, _load(operands, centers), team)
         search.label()
         indices, costs = search.label_array, np.empty(rows.n_rows)
         isa.kernels.LocalPasses(search).inertia(costs)
-    else:
-        pruned = make_nearest_search(rows, loaded, team, count)
+    elif _suits_pruning(rows, len(centers), count):
+        pruned = make_nearest_search(rows, _load(operands, centers), team, count)
         pruned.label()
         indices, costs = pruned.nearest_array, pruned.cost_array
+    else:
+        indices, costs = _find_lowest(operands, as_rows(centers), count)
     if not metric.angular:
         return indices, costs if metric.is_squared else np.sqrt(costs, costs)
     is_zero = rows.factor_array == 0  # A row of zeros is at distance 1 from every centre.
     indices[is_zero], costs[is_zero] = np.arange(count), 2
     return indices, np.minimum(costs / 2, 2)
+
+
+def _load(operands: Operands, centers: FloatArray) -> isa.kernels.Centres:
+    return isa.kernels.Centres(operands.left, len(centers), team=operands.team).load(centers)
+
+
+def _suits_pruning(rows: isa.kernels.Rows, k: int, count: int) -> bool:
+    """The pruned search spends less on each centre, and much more on each neighbour."""
+    centres_per_neighbour = 32 if rows.n_features <= 16 else 1024
+    return rows.n_rows >= 1000 and count <= min(k / centres_per_neighbour, 16)
+
+
+def _find_lowest(
+    operands: Operands, centres: isa.kernels.Rows, count: int, by_product: bool = False
+) -> Found:
+    """Dense rows' lowest costs, or their lowest negated products."""
+    kernels, rows = isa.kernels, operands.left
+    magnitude = 1 if operands.metric.angular else operands.largest
+    search = kernels.NeighbourSearch(rows, centres, operands.team, count, magnitude, by_product)
+    is_wide = rows.n_features >= kernels.LEAST_QUANTIZED_FEATURES
+    found = search.find(is_wide and rows.n_rows >= _LEAST_QUANTIZED_ROWS)
+    if found is None:
+        raise overflow_error(np.dtype(np.float64))
+    return found

@@ -39,11 +39,11 @@ class Operands:
         self.right = self.left if Y is None else as_rows(Y)
         work = (count_values(X) + 16 * self.left.n_rows) * (self.right.n_rows + 16)
         self.team = threads if isinstance(threads, isa.kernels.Team) else make_team(threads, work)
-        ranges = [self._value_range(self.left, names[0])]
+        self.ranges = [self._value_range(self.left, names[0])]
         if Y is not None:
-            ranges.append(self._value_range(self.right, names[1]))
-        self.largest = max(each["largest"] for each in ranges)
-        self._finest = min(each["finest"] for each in ranges)
+            self.ranges.append(self._value_range(self.right, names[1]))
+        self.largest = max(each["largest"] for each in self.ranges)
+        self._finest = min(each["finest"] for each in self.ranges)
         self._factor_bits = _bit_range(metric.factors)
         if metric.centred:
             self.left = self._centre(self.left, names[0])

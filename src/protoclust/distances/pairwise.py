@@ -91,4 +91,4 @@ def check_others(others: Any, name: str, X: Matrix, n_jobs: int | None) -> Matri
 
 
 def overflow_error(dtype: np.dtype[Any]) -> ValueError:
-    return ValueError(f"The magnitude of the rows is too large: a distance overflows {dtype}.")
+    return ValueError(f"The magnitude of the rows is too large: a result overflows {dtype}.")

@@ -46,6 +46,20 @@ class PairedDistances:
     def compute(self, pairs: Pairs, indices: NDArray[np.int32]) -> NDArray[np.float64]: ...
 
 @final
+class NeighbourSearch:
+    quantized: bool
+    def __init__(
+        self,
+        rows: Rows,
+        centres: Rows,
+        team: Team,
+        n_nearest: int,
+        magnitude: float,
+        by_product: bool,
+    ) -> None: ...
+    def find(self, tries_bytes: bool) -> tuple[NDArray[np.int32], NDArray[np.float64]] | None: ...
+
+@final
 class NearestRows:
     def __init__(self, pairs: Pairs, n_nearest: int) -> None: ...
     def find(self) -> tuple[NDArray[np.int32], NDArray[np.float64]] | None: ...

@@ -5,8 +5,10 @@ import importlib
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from protoclust import KMeans, distances
 from tests.pages import OPTIONS, VARIES, run_page
 
 ROOT = Path(__file__).parents[1]
@@ -69,7 +71,13 @@ def test_the_photograph_example(capsys):
 
 def test_the_faiss_example():
     pytest.importorskip("faiss")
-    assert runpy.run_path(str(ROOT / "examples" / "faiss_index.py"))["recall"] > 0.95
+    found = runpy.run_path(str(ROOT / "examples" / "faiss_index.py"))
+    assert found["recall"] > 0.95
+    assert found["product_recall"] > 0.7
+    assert found["largest_share"] < 0.15
+    euclidean = KMeans(found["N_LISTS"], random_state=0).fit(found["X"]).cluster_centers_
+    lists, _ = distances.nearest(found["X"], euclidean, "inner_product")
+    assert np.bincount(lists).max() > 0.25 * len(lists)
 
 
 def test_the_deduplication_example():

@@ -37,10 +37,18 @@ cdef class Arena:
     @cython.final
     cdef void* allocate(self, Py_ssize_t count, Py_ssize_t size) except NULL nogil:
         """Zeroed room for `count` items, on cache lines of its own, with a spare vector after."""
-        cdef Py_ssize_t n_bytes = count * size + 3 * CACHE_LINE
+        return self.take_memory(count * size + 3 * CACHE_LINE, True)
+
+    @cython.final
+    cdef void* reserve(self, Py_ssize_t count, Py_ssize_t size) except NULL nogil:
+        """The same, but not zeroed. Zeroing all the workers' buffers would be serial work."""
+        return self.take_memory(count * size + 3 * CACHE_LINE, False)
+
+    @cython.final
+    cdef void* take_memory(self, Py_ssize_t n_bytes, bint is_zeroed) except NULL nogil:
         cdef void* block
         if n_bytes < LARGE_BUFFER:
-            block = PyMem_RawCalloc(n_bytes, 1)
+            block = PyMem_RawCalloc(n_bytes, 1) if is_zeroed else PyMem_RawMalloc(n_bytes)
             if not block:
                 with gil:
                     raise MemoryError()
@@ -48,7 +56,8 @@ cdef class Arena:
             self.newest = block
         else:
             with gil:  # NumPy asks for huge pages, which fault in far faster.
-                self.arrays = [*(self.arrays or ()), np.zeros(n_bytes, np.uint8)]
+                self.arrays = self.arrays or []
+                self.arrays.append((np.zeros if is_zeroed else np.empty)(n_bytes, np.uint8))
                 block = cnp.PyArray_DATA(self.arrays[len(self.arrays) - 1])
         return <char*> block + CACHE_LINE - <size_t> block % CACHE_LINE
 

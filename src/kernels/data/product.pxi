@@ -28,14 +28,15 @@ cdef Strided strided(cnp.ndarray array) except *:
 
 def multiply(cnp.ndarray left not None, cnp.ndarray right not None, Team team not None):
     """`left @ right`."""
-    cdef Product product = Product(strided(left), strided(right), NULL, NULL, split(0, 1))
+    cdef Product product
+    product.left, product.right = strided(left), strided(right)
     cdef Py_ssize_t depth = right.shape[0], n_panels = ceil_div(right.shape[1], PANEL)
     if left.shape[1] != depth:
         raise ValueError("The shapes of the matrices do not match.")
-    cdef cnp.ndarray room = np.empty(n_panels * PANEL * depth + FLOAT_LANES, np.float32)
+    cdef Arena arena = Arena()
     cdef cnp.ndarray result = np.empty((left.shape[0], right.shape[1]), np.float32)
-    product.panels, product.result = <float*> cnp.PyArray_DATA(room), <float*> result.data
-    product.panels += -<size_t> product.panels % sizeof(Floats) // sizeof(float)
+    product.panels = <float*> arena.reserve(n_panels * PANEL * depth, sizeof(float))
+    product.result = <float*> cnp.PyArray_DATA(result)
     cdef Py_ssize_t n_blocks = ceil_div(left.shape[0], PRODUCT_ROWS) * n_panels
     with nogil:
         product.ranges = balance(team, n_panels, 32 * PANEL * (depth + 1))

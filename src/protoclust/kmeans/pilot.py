@@ -51,7 +51,7 @@ def take_pilot(problem: Problem, size: PilotSize, seed: int) -> Steps[Pilot]:
         yield isa.kernels.KMeansPlusPlus(sample.rows, placed, sample.team, sample.stats, seed)
         seeded = placed.to_array()
         probes, centres = rows[-tuning.BOUNDARY_PROBES :], seeded[: tuning.PILOT_CENTRES]
-    costs = _measure(probes, centres, is_cosine)
+    costs = _measure(probes, centres, sample)
     pilot = Pilot(
         seeded,
         cost=float(costs[:, 0].mean()),
@@ -65,20 +65,24 @@ def take_pilot(problem: Problem, size: PilotSize, seed: int) -> Steps[Pilot]:
     points = map(unit_length, (centres, probes)) if is_cosine else (centres, probes)
     with serial_blas(probes.shape[1]):  # The number of threads must not change a bit of the axes.
         centres, probes = axes.standardize(*points)
-        leading = axes.principal_axes(np.concatenate([centres, probes]), size.n_axes)
-        basis = axes.fewest_axes(centres, probes, leading, tuning.AXES_STEP, tuning.AXES_EXCESS)
+        leading = axes.principal_axes(np.concatenate([centres, probes]), size.n_axes, sample.team)
+        basis = axes.fewest_axes(
+            centres, probes, leading, tuning.AXES_STEP, tuning.AXES_EXCESS, sample.team
+        )
     return pilot._replace(axes=leading, basis=basis)
 
 
 def boundary_share(sample: LocalProblem, centres: FloatArray) -> float:
     """The share of the rows whose second centre is almost as near as their first."""
     probes = sample.X[:: -(-sample.shape.n_rows // tuning.BOUNDARY_PROBES)]
-    return _boundary_share(_measure(probes, centres, sample.settings.metric == "cosine"))
+    return _boundary_share(_measure(probes, centres, sample))
 
 
-def _measure(probes: Matrix, centres: Matrix, is_cosine: bool) -> FloatArray:
+def _measure(probes: Matrix, centres: Matrix, sample: LocalProblem) -> FloatArray:
     """Each probe's costs from the centres, with the least two first."""
-    found = pairwise_distances(probes, centres, "cosine" if is_cosine else "euclidean", n_jobs=1)
+    is_cosine = sample.settings.metric == "cosine"
+    metric = "cosine" if is_cosine else "euclidean"
+    found = pairwise_distances(probes, centres, metric, n_jobs=sample.team.size)
     lengths = np.partition(found, 1, axis=1).astype(np.float64)
     return 2 * lengths if is_cosine else lengths**2
 

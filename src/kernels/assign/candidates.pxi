@@ -4,10 +4,12 @@
 # A panel that lies beyond that bound is dropped at once, and the others are stored as entries. At
 # the end, the centres still within the bound are the row's candidates. If it has several, they are
 # reranked: in float32 if the scores were quantized, and then exactly. Every centre that is ruled
-# out on the way lowers the row's bound for that centre's group, if bounds are kept.
+# out on the way lowers the row's bound for that centre's group, if bounds are kept. If the
+# entries fill their room before the end, each row keeps only its nearest candidate so far.
 
 cdef enum:
     RESCORE_COST = 16  # A lone float32 distance cancels the savings of this many quantized ones.
+    MOST_ENTRIES = 1 << 13  # several times the rows of the largest batch
     TRIAL_DISTANCES = 1 << 16  # Quantized scores are not given up before there are this many.
 
 
@@ -64,17 +66,18 @@ cdef class CandidateFilter(Arena):
         self.filter, self.quantizer = filter, quantizer
 
     cdef int prepare(self, Workspace* space, Bounds bounds, Py_ssize_t size) except -1 nogil:
-        cdef Py_ssize_t most_entries = size * self.filter.n_panels + FLOAT_LANES
+        cdef Py_ssize_t most_entries = min(size * self.filter.n_panels, MOST_ENTRIES) + FLOAT_LANES
+        cdef Py_ssize_t most_slots = min(self.filter.n_panels + 1, most_entries) * PANEL
         self.space, self.bounds, self.quantized = space, bounds, self.quantizer is not None
         self.states = <RowState*> self.allocate(size, sizeof(RowState))
         self.lowers = <float**> self.allocate(size, sizeof(float*))
         self.last_entries = <int32_t*> self.allocate(3 * size, sizeof(int32_t))
         self.n_candidates, self.best_slots = self.last_entries + size, self.last_entries + 2 * size
-        self.slots = <int32_t*> self.allocate(self.filter.centres.count, sizeof(int32_t))
-        self.floors = <float*> self.allocate(self.filter.centres.count, sizeof(float))
-        self.entries = <Entry*> self.allocate(most_entries, sizeof(Entry))
+        self.slots = <int32_t*> self.reserve(most_slots, sizeof(int32_t))
+        self.floors = <float*> self.reserve(most_slots, sizeof(float))
+        self.entries = <Entry*> self.reserve(most_entries, sizeof(Entry))
         self.live = <int32_t*> self.allocate(most_entries, sizeof(int32_t))
-        self.entry_scores = <float*> self.allocate(most_entries, PANEL * sizeof(float))
+        self.entry_scores = <float*> self.reserve(most_entries, PANEL * sizeof(float))
         if self.quantized:
             self.quantizer.make_room(&self.staged, size)
         return 0
@@ -114,6 +117,8 @@ cdef class CandidateFilter(Arena):
         self.n_scored += n_distances
         while count > 0:
             size = min(count, FLOAT_LANES)
+            if self.n_entries > MOST_ENTRIES:
+                self.keep_nearest()
             if self.quantized:
                 self.quantizer.score(self.staged, members, size, panel, self.space.scores)
             else:
@@ -159,6 +164,25 @@ cdef class CandidateFilter(Arena):
             self.entries[at] = Entry(member, panel, self.last_entries[member], 0, lowers[lane])
             memcpy(self.entry_scores + at * PANEL, scores + lane * PANEL, PANEL * sizeof(float))
             self.last_entries[member], self.n_entries = at, at + 1
+
+    cdef void keep_nearest(self) noexcept nogil:
+        """Leave each member one entry, in which its nearest centre so far passes any bound."""
+        cdef Py_ssize_t member, lane, slot
+        self.mark_candidates()
+        for member in range(self.space.batch.count):
+            if self.n_candidates[member] > 1:
+                self.best_slots[member] = self.rerank(member, member)
+        self.n_entries = 0
+        for member in range(self.space.batch.count):
+            self.last_entries[member], slot = -1, self.best_slots[member]
+            if self.n_candidates[member]:
+                self.entries[self.n_entries] = Entry(member, slot // PANEL, -1, 0, 0)
+                for lane in range(PANEL):
+                    self.entry_scores[self.n_entries * PANEL + lane] = (
+                        -INFINITY if lane == slot % PANEL else INFINITY
+                    )
+                self.last_entries[member], self.n_candidates[member] = self.n_entries, 0
+                self.n_entries += 1
 
     cdef void mark_candidates(self) noexcept nogil:
         cdef Py_ssize_t chunk, lane, count, n_live = self.list_live_entries()

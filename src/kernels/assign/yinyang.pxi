@@ -8,7 +8,7 @@
 cdef enum:
     BATCH_BYTES = 1 << 19
     MOST_BATCH_ROWS = 1024
-    MOST_BATCH_PANELS = 1 << 14  # rows times panels, which bounds the candidate filter's entries
+    MOST_BATCH_PANELS = 1 << 14  # rows times panels, which keeps the entries of a batch few
 
 
 cdef struct Lists:  # A worker's scratch room

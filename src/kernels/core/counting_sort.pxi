@@ -34,13 +34,13 @@ cdef class CountingSort(Arena):
             self.shift = ilogb((n_keys - 1) // MOST_BUCKETS) + 1
         self.n_buckets = ceil_div(n_keys, 1 << self.shift)
         self.stride = round_up(self.n_buckets, CACHE_LINE // sizeof(int64_t))
-        self.places = <int64_t*> self.allocate(self.most_ranges * self.stride, sizeof(int64_t))
+        self.places = <int64_t*> self.reserve(self.most_ranges * self.stride, sizeof(int64_t))
         self.order_array = np.empty(n_items, np.int64)
         self.start_array = np.zeros(n_keys + 1, np.int64)
         self.by_bucket = self.order = <int64_t*> cnp.PyArray_DATA(self.order_array)
         self.bucket_starts = self.starts = <int64_t*> cnp.PyArray_DATA(self.start_array)
         if self.shift:
-            self.by_bucket = <int64_t*> self.allocate(n_items, sizeof(int64_t))
+            self.by_bucket = <int64_t*> self.reserve(n_items, sizeof(int64_t))
             self.bucket_starts = <int64_t*> self.allocate(self.n_buckets + 1, sizeof(int64_t))
 
     def sort_array(self, cnp.ndarray keys not None):

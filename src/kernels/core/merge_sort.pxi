@@ -12,7 +12,9 @@ cdef struct MergeSort:
 cdef int merge_sort(Team team, Ranked* items, Ranked* spare, Py_ssize_t count) except -1 nogil:
     """As `sort_ranked`. `spare` is room for as many items."""
     cdef Py_ssize_t size = clamp(ceil_div(count, team.size), 1 << 9, 1 << 18)
-    cdef MergeSort state = MergeSort(split(count, size), items, spare, size)
+    cdef MergeSort state
+    state.ranges, state.run_size = split(count, size), size
+    state.source, state.target = items, spare
     team.run(<Task> sort_range, &state, state.ranges.count)
     while state.run_size < count or state.source != items:  # A lone run is only copied.
         team.run(<Task> merge_range, &state, state.ranges.count)

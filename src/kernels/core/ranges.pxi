@@ -14,7 +14,8 @@ cdef inline Ranges balance(Team team, Py_ssize_t n_items, Py_ssize_t cost) noexc
     The split depends on the team's size, so it suits only work whose result does not depend on it.
     """
     cdef Py_ssize_t size = n_items if team.size == 1 else ceil_div(n_items, 8 * team.size)
-    return split(n_items, clamp(size, 1 + (1 << 19) // cost, 1 + (1 << 30) // cost))
+    cdef Py_ssize_t least = (1 << 20) // min(team.size, 8)  # A large team needs short tasks.
+    return split(n_items, clamp(size, 1 + least // cost, 1 + (1 << 30) // cost))
 
 
 cdef inline Py_ssize_t start_of(Ranges ranges, Py_ssize_t task) noexcept nogil:

@@ -134,7 +134,7 @@ cdef class LocalPasses(Passes):
         cdef Py_ssize_t most_rows = max(k, WAVE_ROWS * self.team.size), room = k + most_rows
         cdef FarthestRows* farthest = &self.farthest
         if not farthest.entries:
-            farthest.entries = <Ranked*> self.allocate(2 * min(room, n_rows), sizeof(Ranked))
+            farthest.entries = <Ranked*> self.reserve(2 * min(room, n_rows), sizeof(Ranked))
         farthest.count = self.wave_start = 0
         self.least_cost = self.centres.rounding_cost()
         while self.wave_start < n_rows:

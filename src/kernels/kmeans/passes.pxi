@@ -118,13 +118,19 @@ cdef class Passes(Arena):
         cdef Py_ssize_t count = self.centres.count, size = self.team.size
         cdef Py_ssize_t most_bytes = max(SHARD_BYTES, size << 20)
         self.n_shards = clamp(most_bytes // (count * sizeof(ClusterError)), 1, size)
-        self.partials = <ClusterError*> self.allocate(self.n_shards * count, sizeof(ClusterError))
+        self.partials = <ClusterError*> self.reserve(self.n_shards * count, sizeof(ClusterError))
         if self.n_shards < size:
             self.locks = <atomic[int]*> self.allocate(self.n_shards * count, sizeof(atomic[int]))
         self.errors = <double*> self.allocate(count, sizeof(double))
         self.picks = <Ranked*> self.allocate(count, sizeof(Ranked))
         self.clusters = balance(self.team, count, 64 * EXACT_DIGITS * (self.n_shards + 2))
-        return 0
+        return self.team.run(<Task> self.clear_shards, <void*> self, self.clusters.count)
+
+    @cython.final
+    cdef void clear_shards(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t start = self.n_shards * start_of(self.clusters, task)
+        cdef Py_ssize_t stop = self.n_shards * stop_of(self.clusters, task)
+        memset(self.partials + start, 0, (stop - start) * sizeof(ClusterError))
 
     @cython.final
     cdef double measure_clusters(self, char* stale, uint64_t seed) except -1 nogil:

@@ -16,7 +16,7 @@ cdef class RowSampler(Arena):
     def __init__(self, Rows rows not None, Team team not None, uint64_t seed, uint64_t first_row):
         self.rows, self.team, self.first_row = rows, team, first_row
         self.scrambled_seed = scramble(seed)
-        self.ranges = split(rows.n_rows, 1 << 15)
+        self.ranges = balance(team, rows.n_rows, 128)
         self.marks = <char*> self.allocate(rows.n_rows, 1)
         self.places = <Py_ssize_t*> self.allocate(self.ranges.count + 1, sizeof(Py_ssize_t))
 
@@ -135,7 +135,7 @@ cdef class ErrorHistogram(Arena):
     cdef int64_t* counts  # by worker
 
     def __init__(self, Rows rows not None, Team team not None):
-        self.rows, self.team, self.ranges = rows, team, split(rows.n_rows, 1 << 15)
+        self.rows, self.team, self.ranges = rows, team, balance(team, rows.n_rows, 32)
 
     def count(self, cnp.ndarray costs not None):
         cdef cnp.ndarray counts = np.zeros((self.team.size, N_EXPONENTS), np.int64)

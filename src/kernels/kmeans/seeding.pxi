@@ -27,6 +27,7 @@ cdef class KMeansPlusPlus(Job):
     cdef object report  # called with 1 as each centre is placed
     cdef uint64_t seed, n_draws
     cdef Ranges ranges
+    cdef Ranges scored  # The scores of rows enter no sum, so these ranges can suit the team.
     cdef Batch* batches  # by worker
     cdef Py_ssize_t padded  # rows, rounded up to whole draw blocks
     cdef float* weights  # at most 1; zero in the padding
@@ -73,6 +74,8 @@ cdef class KMeansPlusPlus(Job):
         cdef Py_ssize_t index, n_rows = self.rows.n_rows
         self.padded = round_up(n_rows, DRAW_BLOCK)
         self.ranges = split(n_rows, SEEDING_BLOCK)
+        self.scored = balance(self.team, n_rows, self.pool.count * (self.rows.n_terms + 32))
+        self.scored = split(n_rows, round_up(min(self.scored.size, SEEDING_BLOCK), DRAW_BLOCK))
         self.filter.prepare(self.stats.values.largest, self.quantized)
         self.batches = <Batch*> self.allocate(self.team.size, sizeof(Batch))
         for index in range(self.team.size):
@@ -130,7 +133,7 @@ cdef class KMeansPlusPlus(Job):
         self.filter.pack()
         if self.quantized:
             self.quantizer.pack()
-        self.team.run(<Task> self.score_pool, <void*> self, self.ranges.count)
+        self.team.run(<Task> self.score_pool, <void*> self, self.scored.count)
         if self.quantized:
             self.quantizer.rows_kept = True
         return 0
@@ -169,8 +172,8 @@ cdef class KMeansPlusPlus(Job):
 
     cdef void score_pool(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Batch batch = self.batches[worker]
-        cdef Py_ssize_t panel, chunk, stop = stop_of(self.ranges, task)
-        batch.first, batch.offsets = start_of(self.ranges, task), IN_ORDER
+        cdef Py_ssize_t panel, chunk, stop = stop_of(self.scored, task)
+        batch.first, batch.offsets = start_of(self.scored, task), IN_ORDER
         while batch.first < stop:
             batch.count = min(SEEDING_BATCH, stop - batch.first)
             if self.quantized:

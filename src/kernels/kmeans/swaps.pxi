@@ -80,10 +80,10 @@ cdef class SwapSearch(LocalSearch):
         self.mergers = Mergers(self.passes, None if limits.measures_all_pairs else find_nearest)
         self.rates = <Rates*> self.allocate(count, sizeof(Rates))
         self.coverages = <double*> self.allocate(count, sizeof(double))
-        self.pieces = <Piece*> self.allocate(3 * count, sizeof(Piece))
-        self.ranking = <Ranked*> self.allocate(count * (1 + N_PARTNERS), sizeof(Ranked))
+        self.pieces = <Piece*> self.reserve(3 * count, sizeof(Piece))
+        self.ranking = <Ranked*> self.reserve(count * (1 + N_PARTNERS), sizeof(Ranked))
         self.offers = self.ranking + count
-        self.spare = <Ranked*> self.allocate(count * N_PARTNERS, sizeof(Ranked))
+        self.spare = <Ranked*> self.reserve(count * N_PARTNERS, sizeof(Ranked))
         self.absorbed = <Py_ssize_t*> self.allocate(count, sizeof(Py_ssize_t))
         self.is_used = <char*> self.allocate(count, 2)
         self.is_wanted = self.is_used + count

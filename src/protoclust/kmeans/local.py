@@ -142,7 +142,8 @@ class LocalProblem(Problem):
         return search
 
     def make_centres(self, count: int, start: FloatArray | None = None) -> isa.kernels.Centres:
-        centres = isa.kernels.Centres(self.rows, count, *self.settings.one_hot, team=self.team)
+        category_starts, hot = self.settings.one_hot or (None, 1)
+        centres = isa.kernels.Centres(self.rows, count, category_starts, hot, self.team)
         return centres if start is None else centres.load(self.as_centres(start, self.team))
 
     def view_centres(self, centres: FloatArray) -> isa.kernels.Centres:

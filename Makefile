@@ -10,7 +10,7 @@ ISAS ?= baseline,avx2,avx512,avx512vnni
 # The install is editable: importing protoclust rebuilds whatever has changed.
 INSTALL := pip install --quiet --no-build-isolation --config-settings=build-dir=build/dev --editable
 
-CHECKS := wheel git clang sanitize oldest newest arm no-avx
+CHECKS := wheel git clang sanitize threads oldest newest arm no-avx
 
 .PHONY: demo test lint docs pictures bench front differential quality clean $(CHECKS:%=check-%)
 

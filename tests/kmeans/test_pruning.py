@@ -68,7 +68,10 @@ def test_it_prunes_steep_spectra_and_not_flat_ones(isa, any_size):
     steep.label()
     assert steep.n_distances < 30 * 8000
     flat = np.random.default_rng(0).normal(size=(8000, 256))
-    assert pruning._choose_sketching(*arguments(flat), 1, None)[1].basis is None
+    assert (
+        pruning.choose_sketching(*arguments(flat), isa_module.kernels.Team(), 1, None)[1].basis
+        is None
+    )
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

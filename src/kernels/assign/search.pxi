@@ -30,7 +30,7 @@ cdef struct Workspace:  # One thread's buffers and counters
     float* scores  # of FLOAT_LANES rows against a panel
     Transfer transfers[MOST_TRANSFERS]  # a queue, so that their rows can be prefetched
     Py_ssize_t n_transfers, worker
-    int64_t n_distances, n_exact
+    int64_t n_distances, n_exact, n_scored
     bint overflowed
     char padding[CACHE_LINE]
 
@@ -135,6 +135,8 @@ cdef class Search(Arena):
     @cython.final
     cdef int run(self) except -1 nogil:
         """Label every row, after the centres' latest moves."""
+        if not self.labelled:  # Another search may have seen these centres first.
+            memset(self.centres.moved, True, self.centres.count)
         if self.filtering:
             self.pack()
             self.filtering = self.filter.usable  # Bounds that miss a pass are lost for good.

@@ -74,7 +74,8 @@ cdef class ShortlistSearch(Search):
     With `n_nearest`, a pass also fills `nearest_array` and `cost_array` for so many centres a row.
     """
 
-    cdef Shortlist* shortlists  # PANEL for each worker
+    cdef Shortlist* shortlists  # `n_open` for each worker
+    cdef Py_ssize_t n_open
     cdef Py_ssize_t n_nearest
     cdef readonly cnp.ndarray nearest_array, cost_array
     cdef int32_t* nearest
@@ -93,23 +94,25 @@ cdef class ShortlistSearch(Search):
 
     cdef int prepare(self, double magnitude) except -1 nogil:
         self.prepare_filter(magnitude, PANEL, PANEL, False)
-        return self.make_shortlists()
+        return self.make_shortlists(PANEL)
 
     @cython.final
-    cdef int make_shortlists(self) except -1 nogil:
-        cdef Py_ssize_t index, m = max(self.n_nearest, 1)
-        self.shortlists = <Shortlist*> self.allocate(self.team.size * PANEL, sizeof(Shortlist))
-        for index in range(self.team.size * PANEL):
+    cdef int make_shortlists(self, Py_ssize_t n_open) except -1 nogil:
+        cdef Py_ssize_t index, m = max(self.n_nearest, 1), count = self.team.size * n_open
+        cdef float* ceilings = <float*> self.allocate(count * m, sizeof(float))
+        cdef Bounded* offers = <Bounded*> self.allocate(count * (m + SPARE_OFFERS), sizeof(Bounded))
+        cdef Ranked* nearest = <Ranked*> self.allocate(count * m, sizeof(Ranked))
+        self.shortlists, self.n_open = <Shortlist*> self.allocate(count, sizeof(Shortlist)), n_open
+        for index in range(count):
             self.shortlists[index] = Shortlist(
-                0, m, <float*> self.allocate(m, sizeof(float)),
-                <Bounded*> self.allocate(m + SPARE_OFFERS, sizeof(Bounded)), 0,
-                <Ranked*> self.allocate(m, sizeof(Ranked)),
+                0, m, ceilings + index * m, offers + index * (m + SPARE_OFFERS), 0,
+                nearest + index * m,
             )
         return 0
 
     cdef void search_batch(self, Workspace* space) noexcept nogil:
         cdef Batch* batch = &space.batch
-        cdef Shortlist* shortlists = self.shortlists + space.worker * PANEL
+        cdef Shortlist* shortlists = self.shortlists + space.worker * self.n_open
         cdef Py_ssize_t group, first, count, panel, lane
         self.filter.scorer.stage(self.filter.frame, batch)
         space.n_distances += batch.count * self.centres.count
@@ -170,7 +173,7 @@ cdef class ShortlistSearch(Search):
 
     cdef void search_row(self, Workspace* space, Py_ssize_t row) noexcept nogil:
         # Lanes are decided in order, so the first one's shortlist is free by now.
-        cdef Shortlist* shortlist = self.shortlists + space.worker * PANEL
+        cdef Shortlist* shortlist = self.shortlists + space.worker * self.n_open
         cdef Py_ssize_t centre
         open_shortlist(shortlist, row)
         for centre in range(self.centres.count):

@@ -5,11 +5,20 @@
 # and centres are read through pointers, so a centre that moves needs no repacking.
 
 cdef enum:
-    TAG_BITS = 10  # A score can carry the number of its centre in this many of its lowest bits.
+    TAG_BITS = 10  # A score can carry the place of its centre in this many of its lowest bits.
     TAGGED_CENTRES = 1 << TAG_BITS
     SHORT_LIST = 8  # the most scores that `rank` returns for a row
-    SHORTEST_LIST = 3  # how many it returns if there are few centres
+    SHORTEST_LIST = 3  # how many it returns if it takes the centres one by one
     LONGEST_RUN = 32
+
+cdef enum:  # The floats of a row's sketch. In a panel, each is a run of PANEL.
+    ROW_STEP
+    ROW_NORM  # the squared length of the whole row
+    ROW_REST
+    ROW_WORDS  # where the coordinates begin
+
+cdef int32_t TAGS[TAGGED_CENTRES]
+TAGS[:] = list(range(TAGGED_CENTRES))
 
 
 cdef struct Sketch:
@@ -22,14 +31,47 @@ cdef struct Sketch:
 cdef struct CentreTerms:  # score = product * (the sketches' dot product) + bias + the row's terms
     float product, bias
     float per_norm, per_rest  # factors of the row's squared length, and of the length of its rest
-    int32_t correction, tag
+    float step
+    int32_t correction
 
 
-cdef struct RowPanel:  # The sketches of PANEL rows
-    float* values
-    float steps[PANEL]
-    float norms[PANEL]
-    float rests[PANEL]
+cdef struct Selection:  # Some of the centres, by number
+    const int64_t* centres
+    Py_ssize_t count
+
+
+cdef inline Py_ssize_t count_blocks(Selection listed) noexcept nogil:
+    return ceil_div(listed.count, TAGGED_CENTRES)
+
+
+cdef inline Selection tagged_block(Selection listed, Py_ssize_t block) noexcept nogil:
+    """A part of a list that is short enough for the tags."""
+    cdef Py_ssize_t first = block * TAGGED_CENTRES
+    return Selection(listed.centres + first, min(TAGGED_CENTRES, listed.count - first))
+
+
+cdef inline Py_ssize_t place_of(Selection block, float score) noexcept nogil:
+    """The place in a block that a score is tagged with."""
+    cdef int32_t bits
+    memcpy(&bits, &score, sizeof(bits))
+    return min(bits & TAGGED_CENTRES - 1, block.count - 1)
+
+
+cdef inline uint32_t within(const Floats* scores, const float* limits) noexcept nogil:
+    """A bit for each of PANEL scores that does not exceed its limit, and any higher bits."""
+    cdef uint32_t high = below(load(limits + FLOAT_LANES), scores[1])
+    return ~(high << FLOAT_LANES | below(load(limits), scores[0]))
+
+
+cdef inline uint32_t stored_within(const float* scores, const float* limits) noexcept nogil:
+    cdef Floats halves[2]
+    halves[0], halves[1] = load(scores), load(scores + FLOAT_LANES)
+    return within(halves, limits)
+
+
+cdef inline uint32_t panel_lanes(Py_ssize_t count) noexcept nogil:
+    """A bit for each of the first `count` lanes of a panel."""
+    return (1ULL << min(count, PANEL)) - 1
 
 
 def sketch_error(Py_ssize_t n_leading):
@@ -46,6 +88,22 @@ cdef inline void insert_score(Floats* lowest, Floats score, int length) noexcept
         score = larger
 
 
+cdef inline void finish_scores(
+    bint quantized, Floats* sums, const float* panel, const CentreTerms* terms
+) noexcept nogil:
+    """Turn a panel's dot products with one centre into scores."""
+    cdef Py_ssize_t half
+    cdef const float* rows
+    cdef Floats product, score
+    for half in range(2):
+        rows, product, score = panel + half * FLOAT_LANES, sums[half], splat(terms.bias)
+        if quantized:
+            product = from_integers(add_halves(product)) * load(rows + ROW_STEP * PANEL)
+        score = multiply_add(load(rows + ROW_NORM * PANEL), splat(terms.per_norm), score)
+        score = multiply_add(load(rows + ROW_REST * PANEL), splat(terms.per_rest), score)
+        sums[half] = multiply_add(product, splat(terms.product), score)
+
+
 @cython.final
 cdef class Sketcher(Arena):
     """Sketches points along the rows of `basis`, which are orthonormal, or with None as they are.
@@ -53,22 +111,26 @@ cdef class Sketcher(Arena):
     A point takes `size` floats: its staged features, and from `leading_at` on what is sketched.
     """
 
-    cdef Py_ssize_t n_centres, n_features, stride, size
-    cdef Py_ssize_t run_size  # `rank` lists only the best centre of each run of this many
+    cdef Py_ssize_t n_features, stride, size
+    cdef Selection all_centres
     cdef Py_ssize_t leading_at, n_leading, leading_stride
-    cdef Py_ssize_t n_words  # floats in a sketch
-    cdef Py_ssize_t centre_stride  # floats from one centre's sketch to the next
+    cdef Py_ssize_t n_words  # floats that hold the coordinates of a sketch
+    cdef Py_ssize_t centre_stride, row_stride  # floats from one sketch to the next
+    cdef Py_ssize_t panel_size  # floats in a panel of rows' sketches
     cdef bint quantized
     cdef float* basis  # as panels
     cdef float* centres
-    cdef CentreTerms* terms
+    cdef CentreTerms* terms  # The one after the last centre's fills up a tile, and never wins.
 
     def __init__(
         self, Py_ssize_t n_features, Py_ssize_t n_centres, cnp.ndarray basis, bint quantized
     ):
-        cdef Py_ssize_t centre, padded = round_up(n_centres, TILE_ROWS)
-        self.n_centres, self.n_features, self.quantized = n_centres, n_features, quantized
-        self.run_size = clamp(1 << ilogb(n_centres) >> 5, 1, LONGEST_RUN)
+        cdef int64_t* numbers = <int64_t*> self.allocate(n_centres, sizeof(int64_t))
+        cdef Py_ssize_t centre
+        for centre in range(n_centres):
+            numbers[centre] = centre
+        self.all_centres = Selection(numbers, n_centres)
+        self.n_features, self.quantized = n_features, quantized
         self.size = self.stride = round_up(n_features, FLOAT_LANES)
         self.n_leading = n_features if basis is None else len(basis)
         self.leading_stride = round_up(self.n_leading, FLOAT_LANES)
@@ -76,10 +138,11 @@ cdef class Sketcher(Arena):
             self.load_basis(basis)
         self.n_words = ceil_div(self.n_leading, 4) if quantized else self.n_leading
         self.centre_stride = self.leading_stride // 4 if quantized else self.leading_stride
-        self.centres = <float*> self.allocate(padded * self.centre_stride, sizeof(float))
-        self.terms = <CentreTerms*> self.allocate(padded, sizeof(CentreTerms))
-        for centre in range(padded):
-            self.terms[centre] = CentreTerms(0, HUGE, 0, 0, 0, centre % TAGGED_CENTRES)
+        self.row_stride = round_up(ROW_WORDS + self.centre_stride, FLOAT_LANES)
+        self.panel_size = (ROW_WORDS + self.n_words) * PANEL
+        self.centres = <float*> self.allocate((n_centres + 1) * self.centre_stride, sizeof(float))
+        self.terms = <CentreTerms*> self.allocate(n_centres + 1, sizeof(CentreTerms))
+        self.terms[n_centres].bias = HUGE
 
     cdef int load_basis(self, cnp.ndarray basis) except -1:
         cdef Py_ssize_t n_panels = ceil_div(self.n_leading, PANEL)
@@ -91,23 +154,15 @@ cdef class Sketcher(Arena):
         self.leading_at, self.size = self.stride, self.stride + n_panels * PANEL
         return 0
 
-    cdef RowPanel* make_panels(self, Py_ssize_t count) except NULL nogil:
-        cdef RowPanel* panels = <RowPanel*> self.allocate(count, sizeof(RowPanel))
-        cdef float* values = <float*> self.allocate(count * PANEL * self.n_words, sizeof(float))
-        cdef Py_ssize_t index
-        for index in range(count):
-            panels[index].values = values + index * PANEL * self.n_words
-        return panels
-
-    cdef void project(self, float* points, Py_ssize_t count) noexcept nogil:
-        """Fill in the leading coordinates of consecutive points."""
+    cdef void project(self, float* points, Py_ssize_t count, Py_ssize_t step) noexcept nogil:
+        """Fill in the leading coordinates of points that lie `step` floats apart."""
         cdef const float* some[TILE_ROWS]
         cdef Floats sums[2 * TILE_ROWS]
         cdef Py_ssize_t panel, group, index
         for panel in range((self.size - self.stride) // PANEL):
             for group in range(ceil_div(count, TILE_ROWS)):
                 for index in range(TILE_ROWS):
-                    some[index] = points + min(group * TILE_ROWS + index, count - 1) * self.size
+                    some[index] = points + min(group * TILE_ROWS + index, count - 1) * step
                     sums[2 * index] = sums[2 * index + 1] = splat(<float> 0)
                 tile(
                     &sums[0], self.basis + panel * PANEL * self.n_features, 2, &some[0], TILE_ROWS,
@@ -133,92 +188,140 @@ cdef class Sketcher(Arena):
     cdef inline Sketch sketch_centre(self, Py_ssize_t centre, const float* point) noexcept nogil:
         """The caller then sets the centre's four factors."""
         cdef Sketch found = self.sketch(point, self.centres + centre * self.centre_stride, 0)
-        self.terms[centre].correction = found.correction
+        self.terms[centre].step, self.terms[centre].correction = found.step, found.correction
         return found
 
-    cdef void sketch_rows(
-        self, const float* points, Py_ssize_t count, RowPanel* panel, Sketch* sketches, float* room
-    ) noexcept nogil:
-        """Sketch up to PANEL consecutive points. The caller then sets their norms and rests.
+    cdef inline Sketch sketch_row(self, const float* point, float* target) noexcept nogil:
+        """The caller then sets the row's norm and rest."""
+        cdef Sketch found = self.sketch(point, target + ROW_WORDS, BYTE_OFFSET)
+        target[ROW_STEP] = found.step
+        return found
 
-        `room` takes PANEL + 4 sketches.
-        """
-        cdef Py_ssize_t lane
-        for lane in range(count):
-            sketches[lane] = self.sketch(
-                points + lane * self.size, room + lane * self.centre_stride, BYTE_OFFSET
-            )
-            panel.steps[lane] = sketches[lane].step
-        pack_panel(panel.values, room, self.centre_stride, self.n_words)
+    cdef void add_coordinates(self, Py_ssize_t centre, float share, float* sums) noexcept nogil:
+        """Add a share of a centre's leading coordinates, as far as its sketch tells them."""
+        cdef const float* words = self.centres + centre * self.centre_stride
+        cdef Py_ssize_t at, count = self.leading_stride
+        share *= self.terms[centre].step
+        if self.quantized:
+            for at in range(count):
+                sums[at] += share * (<const signed char*> words)[at]
+        else:
+            for at in range(count):
+                sums[at] += share * words[at]
+
+    cdef inline void fetch_centre(self, Py_ssize_t centre) noexcept nogil:
+        prefetch_all(self.centres + centre * self.centre_stride, 4 * self.centre_stride)
+        prefetch(self.terms + centre)
+
+    cdef void pack(self, const float* sketches, const int32_t* rows, float* panel) noexcept nogil:
+        """Make a panel of the sketches of PANEL rows."""
+        pack_listed(panel, sketches, rows, self.row_stride, ROW_WORDS + self.n_words)
 
     cdef inline void score(
-        self, bint quantized, const RowPanel* panel, Py_ssize_t first, Floats* scores
+        self, bint quantized, const float* panel, Selection listed, Py_ssize_t first,
+        Floats* scores,
     ) noexcept nogil:
-        """Write `scores[2 * centre + half]` for TILE_ROWS centres. `quantized` is a constant."""
+        """Write `scores[2 * index + half]` for the TILE_ROWS centres from place `first` of a list.
+
+        `quantized` is a constant.
+        """
         cdef const float* points[TILE_ROWS]
-        cdef const CentreTerms* terms = self.terms + first
-        cdef Py_ssize_t index, at
-        cdef Floats product, score
+        cdef int64_t last[TILE_ROWS]
+        cdef const int64_t* centres = listed.centres + first
+        cdef Py_ssize_t index
+        if first + TILE_ROWS > listed.count:
+            for index in range(TILE_ROWS):
+                last[index] = centres[index] if first + index < listed.count else (
+                    self.all_centres.count
+                )
+            centres = last
         for index in range(TILE_ROWS):
-            points[index] = self.centres + (first + index) * self.centre_stride
-            scores[2 * index] = scores[2 * index + 1] = integer_splat(terms[index].correction)
+            points[index] = self.centres + centres[index] * self.centre_stride
+            scores[2 * index] = scores[2 * index + 1] = integer_splat(
+                self.terms[centres[index]].correction if quantized else 0
+            )
         term_tile(
             HALVES_TERM if quantized else PRODUCT_TERM, 0, <const float*> NULL, scores,
-            <const float*> panel.values, 2, &points[0], TILE_ROWS, 1, self.n_words,
+            panel + ROW_WORDS * PANEL, 2, &points[0], TILE_ROWS, 1, self.n_words,
         )
-        for index in range(2 * TILE_ROWS):
-            terms, at = self.terms + first + index // 2, index % 2 * FLOAT_LANES
-            product = scores[index]
-            if quantized:
-                product = from_integers(add_halves(product)) * load(&panel.steps[at])
-            score = multiply_add(load(&panel.norms[at]), splat(terms.per_norm), splat(terms.bias))
-            score = multiply_add(load(&panel.rests[at]), splat(terms.per_rest), score)
-            scores[index] = multiply_add(product, splat(terms.product), score)
+        # GCC unrolls only short loops, and the sums stay in registers only if it does.
+        for index in range(4):
+            finish_scores(quantized, scores + 2 * index, panel, self.terms + centres[index])
+        for index in range(4, TILE_ROWS):
+            finish_scores(quantized, scores + 2 * index, panel, self.terms + centres[index])
+
+    cdef void screen(
+        self, const float* panel, Selection listed, const float* limits, uint32_t* passing
+    ) noexcept nogil:
+        """For each centre, write a bit for each row whose score is within the row's limit.
+
+        Higher bits may be set too, and up to TILE_ROWS - 1 more centres are written.
+        """
+        if self.quantized:
+            self.screen_as(True, panel, listed, limits, passing)
+        else:
+            self.screen_as(False, panel, listed, limits, passing)
+
+    cdef inline void screen_as(
+        self, bint quantized, const float* panel, Selection listed, const float* limits,
+        uint32_t* passing,
+    ) noexcept nogil:
+        cdef Floats scores[2 * TILE_ROWS]
+        cdef Py_ssize_t index, first = 0
+        while first < listed.count:
+            self.score(quantized, panel, listed, first, &scores[0])
+            for index in range(TILE_ROWS):
+                passing[first + index] = within(&scores[2 * index], limits)
+            first += TILE_ROWS
 
     cdef void rank(
-        self, const RowPanel* panel, Py_ssize_t first, float* lowest, float* all_scores
+        self, const float* panel, Selection block, Py_ssize_t run_size, float* lowest,
+        float* all_scores,
     ) noexcept nogil:
-        """Score up to TAGGED_CENTRES centres, and write each row's SHORT_LIST lowest scores.
+        """Score a block of centres, and write each row's SHORT_LIST lowest scores.
 
-        The scores are tagged with their centres, and lie PANEL to a place. If not NULL,
-        `all_scores` takes them all, and after TAGGED_CENTRES places the lowest of each run.
+        The scores are tagged with their places in the block, and lie PANEL to a place. With a
+        `run_size` of at least TILE_ROWS, only the best of each run of so many counts. Then
+        `all_scores`, unless NULL, takes them all, and after TAGGED_CENTRES places each run's best.
         """
-        if self.quantized and all_scores:
-            self.rank_as(True, panel, first, lowest, all_scores)
+        if run_size < TILE_ROWS and self.quantized:
+            self.rank_as(True, False, panel, block, 1, lowest, NULL)
+        elif run_size < TILE_ROWS:
+            self.rank_as(False, False, panel, block, 1, lowest, NULL)
+        elif self.quantized and all_scores:
+            self.rank_as(True, True, panel, block, run_size, lowest, all_scores)
         elif self.quantized:
-            self.rank_as(True, panel, first, lowest, NULL)
+            self.rank_as(True, True, panel, block, run_size, lowest, NULL)
         else:
-            self.rank_as(False, panel, first, lowest, all_scores)
+            self.rank_as(False, True, panel, block, run_size, lowest, all_scores)
 
     cdef inline void rank_as(
-        self, bint quantized, const RowPanel* panel, Py_ssize_t first, float* target,
-        float* all_scores,
+        self, bint quantized, bint by_runs, const float* panel, Selection block,
+        Py_ssize_t run_size, float* target, float* all_scores,
     ) noexcept nogil:
         cdef Floats lowest[2][SHORT_LIST]
         cdef Floats scores[2 * TILE_ROWS]
+        cdef Floats score
         cdef Floats best[2]
-        cdef Py_ssize_t index, half, stop = min(first + TAGGED_CENTRES, self.n_centres)
+        cdef Py_ssize_t index, half, first = 0
         cdef float* runs = all_scores + TAGGED_CENTRES * PANEL if all_scores else NULL
         for index in range(2 * SHORT_LIST):
             lowest[index % 2][index // 2] = best[index % 2] = splat(HUGE)
-        while first < stop:
-            self.score(quantized, panel, first, &scores[0])
-            for index in range(2 * TILE_ROWS):
-                scores[index] = with_low_bits(
-                    scores[index], TAGGED_CENTRES - 1, self.terms[first + index // 2].tag
-                )
+        while first < block.count:
+            self.score(quantized, panel, block, first, &scores[0])
+            for half in range(2):
+                for index in range(TILE_ROWS):
+                    score = with_low_bits(
+                        scores[2 * index + half], TAGGED_CENTRES - 1, TAGS[first + index]
+                    )
+                    if all_scores:
+                        store(all_scores + (first + index) * PANEL + half * FLOAT_LANES, score)
+                    if by_runs:
+                        best[half] = minimum(best[half], score)
+                    else:
+                        insert_score(lowest[half], score, SHORTEST_LIST)
             first += TILE_ROWS
-            if all_scores:
-                for index in range(2 * TILE_ROWS):
-                    store(all_scores + index * FLOAT_LANES, scores[index])
-                all_scores += TILE_ROWS * PANEL
-            elif self.run_size < TILE_ROWS:
-                for index in range(2 * TILE_ROWS):
-                    insert_score(lowest[index % 2], scores[index], SHORTEST_LIST)
-                continue
-            for index in range(2 * TILE_ROWS):
-                best[index % 2] = minimum(best[index % 2], scores[index])
-            if not first & self.run_size - 1 or first >= stop:
+            if by_runs and (not first & run_size - 1 or first >= block.count):
                 for half in range(2):
                     insert_score(lowest[half], best[half], SHORT_LIST)
                     if runs:
@@ -228,8 +331,7 @@ cdef class Sketcher(Arena):
         for index in range(2 * SHORT_LIST):
             store(target + index * FLOAT_LANES, lowest[index % 2][index // 2])
 
-    cdef inline Py_ssize_t centre_of(self, float score, Py_ssize_t first) noexcept nogil:
-        """The centre that a score is tagged with."""
-        cdef int32_t bits
-        memcpy(&bits, &score, sizeof(bits))
-        return min(first + (bits & TAGGED_CENTRES - 1), self.n_centres - 1)
+
+cdef inline Py_ssize_t run_size_of(Selection listed) noexcept nogil:
+    """The longest runs of which the list has so many that its best few seldom share one."""
+    return clamp(1 << ilogb(listed.count) >> 5, 1, LONGEST_RUN)

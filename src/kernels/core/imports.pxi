@@ -15,8 +15,8 @@ from libc.math cimport (
 )
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset
-from libcpp.algorithm cimport sort
-from libcpp.atomic cimport atomic
+from libcpp.algorithm cimport nth_element, sort
+from libcpp.atomic cimport atomic, memory_order_release
 from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
 from posix.types cimport clockid_t
 

@@ -36,3 +36,9 @@ cdef bint sorts_before(const Ranked& a, const Ranked& b) noexcept nogil:
 
 cdef void sort_ranked(Ranked* items, Py_ssize_t count) noexcept nogil:
     sort(items, items + count, sorts_before)
+
+
+cdef Ranked select_ranked(Ranked* items, Py_ssize_t count, Py_ssize_t place) noexcept nogil:
+    """Return the item that sorting would put at `place`. Those before it move before it."""
+    nth_element(items, items + place, items + count, sorts_before)
+    return items[place]

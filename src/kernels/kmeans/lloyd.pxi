@@ -44,6 +44,12 @@ cdef class Lloyd(Job):
         """Leave the centre of a cluster that has no rows where it is."""
         memset(self.idle, True, self.centres.count)
 
+    def update_centres(self):
+        """Make one more update, and leave its assignment to the caller."""
+        with nogil:
+            self.update()
+        self.n_iter += 1
+
     cdef int prepare(self) except -1 nogil:
         return self.passes.prepare(&self.stats)
 
@@ -60,7 +66,7 @@ cdef class Lloyd(Job):
     cdef int iterate(self, Py_ssize_t max_iter) except -1 nogil:
         """Go on from the last assignment."""
         cdef double shift, gain
-        cdef bint has_restarted, may_stop = False
+        cdef bint has_restarted, may_stop = self.rule.enough == 0 and not self.n_empty
         self.n_iter, self.converged = 0, False
         while not (self.converged or may_stop) and self.n_iter < max_iter:
             self.n_iter += 1

@@ -12,6 +12,7 @@ cdef class LocalPasses(Passes):
     cdef Py_ssize_t wave_start
     cdef double least_cost  # that a row of this wave must exceed
     cdef atomic[Py_ssize_t] n_listed
+    cdef atomic[char]* occupied  # by cluster
     cdef uint64_t seed
 
     def __init__(self, Search search not None):
@@ -30,6 +31,26 @@ cdef class LocalPasses(Passes):
             inertia = self.measure(False)
         self.costs = NULL
         return inertia
+
+    @property
+    def exact_inertia(self):
+        """The last inertia, in the form that `join_totals` takes."""
+        return total_as_bytes(self.totals, self.team.size)
+
+    def find_occupied(self):
+        """For each cluster, whether it has a row of positive weight."""
+        cdef Py_ssize_t count = self.centres.count
+        self.occupied = <atomic[char]*> self.allocate(count, sizeof(atomic[char]))
+        with nogil:
+            self.team.run(<Task> self.mark_occupied, <void*> self, self.ranges.count)
+        return np.frombuffer((<const char*> self.occupied)[:count], bool)
+
+    @cython.final
+    cdef void mark_occupied(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t row
+        for row in range(start_of(self.ranges, task), stop_of(self.ranges, task)):
+            if self.rows.weight(row) > 0 and not self.occupied[self.search.labels[row]].load():
+                self.occupied[self.search.labels[row]].store(True)
 
     def farthest_rows(self, Py_ssize_t count):
         """The numbers of the rows that `find_farthest` lists."""

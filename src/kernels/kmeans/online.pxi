@@ -7,6 +7,10 @@ cdef double CHEAP = 0.3  # A centre may go if removing it costs less than this s
 cdef double LONG = 4  # Any centre may go for a split that gains this many medians.
 cdef double SPLITTING_STEPS = 0.9  # The remaining steps let the last splits settle.
 
+cdef enum:
+    REGROUPINGS = 4  # of the cells, in an epoch
+    RELOCATED_TOGETHER = 1024  # the most clusters that are ranked against each other
+
 
 cdef struct LastVisit:
     int32_t label
@@ -36,7 +40,7 @@ cdef class OnlineSearch(LocalSearch):
     cdef float* kept  # by item: its leading coordinates; NULL if they are not kept
     cdef Ranked* by_cost
     cdef Ranked* by_gain
-    cdef double typical  # the median removal cost, when it was last found
+    cdef Py_ssize_t n_groups  # that relocate their centres, each on its own
     cdef double neutral_penalty  # that of a cluster whose size limits do not bind
 
     def __init__(
@@ -70,11 +74,10 @@ cdef class OnlineSearch(LocalSearch):
                     self.means.use_rows(self.fetch(self.step))
                 self.first_fetched = self.step
                 self.stop_fetched = self.step + self.means.rows.n_rows // self.order.batch_size
-            self.means.team.run(<Task> self.label_range, <void*> self, self.ranges.count)
+            self.label_batch()
             self.means.update(1 - self.rates[self.step], self.rates[self.step])
             self.update_penalties()
-            if (self.step + 1) % self.interval == 0 and self.step < SPLITTING_STEPS * self.n_steps:
-                self.relocate()
+            self.relocate()
             self.step += 1
             if self.report is not None:
                 with gil:
@@ -84,14 +87,26 @@ cdef class OnlineSearch(LocalSearch):
     cdef int prepare(self) except -1 nogil:
         self.means.begin(self.best, self.magnitude)
         self.items = <int64_t*> self.allocate(self.order.batch_size, sizeof(int64_t))
-        self.by_cost = <Ranked*> self.allocate(self.n_clusters, sizeof(Ranked))
-        self.by_gain = <Ranked*> self.allocate(self.n_clusters, sizeof(Ranked))
+        self.n_groups = ceil_div(self.n_clusters, RELOCATED_TOGETHER)
+        self.by_cost = <Ranked*> self.allocate(self.n_clusters + self.n_groups, sizeof(Ranked))
+        self.by_gain = <Ranked*> self.allocate(self.n_clusters + self.n_groups, sizeof(Ranked))
         return 0
 
     cdef void update_penalties(self) noexcept nogil:
         """Without limits on the sizes, the penalties stay 0."""
 
+    cdef int label_batch(self) except -1 nogil:
+        if not self.means.probes:
+            return self.means.team.run(<Task> self.label_range, <void*> self, self.ranges.count)
+        self.means.team.run(<Task> self.open_range, <void*> self, self.ranges.count)
+        self.means.probe()
+        return self.means.team.run(<Task> self.close_range, <void*> self, self.ranges.count)
+
     cdef void label_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        self.open_range(task, worker)
+        self.close_range(task, worker)
+
+    cdef void open_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         cdef Py_ssize_t first = start_of(self.ranges, task), stop = stop_of(self.ranges, task)
         cdef Py_ssize_t member, item, row
         self.order.list_items(self.step, first, stop, self.items)
@@ -107,6 +122,11 @@ cdef class OnlineSearch(LocalSearch):
                 prefetch(self.last_visits + max(item, 0))
         for member in range(first, stop):
             self.means.previous[member] = self.previous_of(member)
+        self.means.open(first, stop, worker)
+
+    cdef void close_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t member, first = start_of(self.ranges, task)
+        cdef Py_ssize_t stop = stop_of(self.ranges, task)
         self.means.label(first, stop, worker)
         if self.last_visits:
             for member in range(first, stop):
@@ -117,13 +137,14 @@ cdef class OnlineSearch(LocalSearch):
 
     @cython.final
     cdef inline Previous previous_of(self, Py_ssize_t member) noexcept nogil:
-        cdef Previous previous = Previous(NULL, False, -1, 0)
+        cdef Previous previous = Previous(NULL, False, -1, 0, -1)
         cdef Py_ssize_t item = self.items[member]
         if not self.last_visits or item < 0:
             return previous
         cdef LastVisit last = self.last_visits[item]
         cdef Py_ssize_t step = last.step - 1
         cdef double left
+        previous.last_label = last.label if step >= 0 else -1
         if self.kept:
             previous.leading, previous.is_known = self.kept + item * self.means.n_kept, step >= 0
         if step > self.means.averages[last.label].relocated_at:
@@ -149,41 +170,68 @@ cdef class OnlineSearch(LocalSearch):
         cdef double penalty = self.means.averages[cluster].penalty
         return self.means.masses[cluster] * (penalty - self.neutral_penalty)
 
-    cdef void relocate(self) noexcept nogil:
-        """Move the centres that are cheapest to remove to where they gain most."""
-        cdef Py_ssize_t cluster, place, spare = 0, n_gains = 0
+    cdef int relocate(self) except -1 nogil:
+        """After a step, split clusters and regroup the cells, if either is due."""
+        cdef Py_ssize_t count = self.step + 1
+        cdef bint splits = count % self.interval == 0 and self.step < SPLITTING_STEPS * self.n_steps
+        cdef bint regroups = count % ceil_div(self.order.n_batches, REGROUPINGS) == 0
+        if splits:
+            self.means.team.run(<Task> self.relocate_group, <void*> self, self.n_groups)
+        return self.means.follow_centres(regroups) if splits or regroups else 0
+
+    cdef void relocate_group(self, Py_ssize_t group, Py_ssize_t worker) noexcept nogil:
+        """Move the centres that are cheapest to remove to where they gain most.
+
+        Of each `n_groups` consecutive clusters a group has one, which is drawn afresh each time.
+        """
+        cdef Py_ssize_t place, cluster, count = 0, size = ceil_div(self.n_clusters, self.n_groups)
+        cdef Ranked* by_cost = self.by_cost + group * size
+        cdef Ranked* by_gain = self.by_gain + group * size
         cdef double gain
-        for cluster in range(self.n_clusters):
-            gain = self.size_gain(cluster)
-            self.by_cost[cluster] = Ranked(self.removal_cost(cluster) + gain, cluster)
-            gain += self.split_gain(cluster)
-            if self.split_gain(cluster) > 0 and gain > 0:
-                self.by_gain[n_gains], n_gains = Ranked(-gain, cluster), n_gains + 1
-        sort_ranked(self.by_cost, self.n_clusters)
-        sort_ranked(self.by_gain, n_gains)
-        self.typical = self.by_cost[self.n_clusters // 2].key
-        for place in range(n_gains):
-            cluster, gain = self.by_gain[place].index, -self.by_gain[place].key
-            while spare < self.n_clusters and (
-                self.by_cost[spare].index == cluster or self.has_moved(self.by_cost[spare].index)
+        for place in range(size):
+            cluster = group + <Py_ssize_t> (uniform(self.step, place) * self.n_groups)
+            cluster = place * self.n_groups + cluster % self.n_groups
+            if cluster < self.n_clusters:
+                gain = self.size_gain(cluster)
+                by_cost[count] = Ranked(self.removal_cost(cluster) + gain, cluster)
+                gain = max(gain + self.split_gain(cluster), 0) * (self.split_gain(cluster) > 0)
+                by_gain[count], count = Ranked(-gain, cluster), count + 1
+        self.pair_up(by_cost, by_gain, count)
+
+    cdef void pair_up(self, Ranked* by_cost, Ranked* by_gain, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t place, cluster, spare = 0, n_cheap = 0, n_long = 0
+        cdef double gain, typical = select_ranked(by_cost, count, count // 2).key
+        for place in range(count):
+            n_cheap += by_cost[place].key < CHEAP * typical
+            n_long += -by_gain[place].key > LONG * typical
+        # Each split needs a cheap centre or a long cluster, and passes over at most one other.
+        cdef Py_ssize_t n_sorted = min(2 * max(n_cheap, n_long) + 1, count)
+        select_ranked(by_cost, count, n_sorted - 1)
+        select_ranked(by_gain, count, n_sorted - 1)
+        sort_ranked(by_cost, n_sorted)
+        sort_ranked(by_gain, n_sorted)
+        for place in range(n_sorted):
+            cluster, gain = by_gain[place].index, -by_gain[place].key
+            while spare < n_sorted and (
+                by_cost[spare].index == cluster or self.has_moved(by_cost[spare].index)
             ):
                 spare += 1
-            if spare == self.n_clusters or not gain > self.by_cost[spare].key:
+            if spare == n_sorted or not gain > max(by_cost[spare].key, 0):
                 break
             if not self.has_moved(cluster) and (
-                self.by_cost[spare].key < CHEAP * self.typical or gain > LONG * self.typical
+                by_cost[spare].key < CHEAP * typical or gain > LONG * typical
             ):
-                self.split(cluster, self.by_cost[spare].index)
+                self.split(cluster, by_cost[spare].index, typical)
 
     @cython.final
     cdef inline bint has_moved(self, Py_ssize_t cluster) noexcept nogil:
         return self.means.averages[cluster].relocated_at == self.step
 
-    cdef void split(self, Py_ssize_t cluster, Py_ssize_t spare) noexcept nogil:
+    cdef void split(self, Py_ssize_t cluster, Py_ssize_t spare, double typical) noexcept nogil:
         cdef Cluster* averages = self.means.averages + cluster
         averages.squared_weights /= 2
         averages.noise = min(2 * averages.noise, 1)
-        averages.removal_cost = max(self.typical, self.split_gain(cluster))
+        averages.removal_cost = max(typical, self.split_gain(cluster))
         averages.largest_margin, averages.relocated_at = 0, self.step
         self.means.averages[spare] = averages[0]
         self.means.masses[spare] = self.means.masses[cluster] = self.means.masses[cluster] / 2

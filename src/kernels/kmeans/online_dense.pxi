@@ -8,72 +8,69 @@ cdef double REST_COSINE = 0.7  # the assumed cosine between the unsketched parts
 USUAL_COSINE = REST_COSINE
 
 
-cdef struct ShortList:  # in order of estimated cost
-    float estimates[SHORT_LIST]
-    int32_t centres[SHORT_LIST]
-
-
-cdef struct DenseScratch:  # One thread's
-    RowPanel* panels
-    ShortList* lists
-    float* sketches
-    float* sums  # a centre's shift, and then its axis's
-
-
-cdef inline void insert_centre(ShortList* listed, float estimate, int32_t centre) noexcept nogil:
-    cdef Py_ssize_t place = SHORT_LIST - 1
-    while place and estimate < listed.estimates[place - 1]:
-        listed.estimates[place] = listed.estimates[place - 1]
-        listed.centres[place] = listed.centres[place - 1]
-        place -= 1
-    listed.estimates[place], listed.centres[place] = estimate, centre
-
-
 @cython.final
 cdef class DenseMeans(OnlineMeans):
-    """`basis` and `quantized` are as for `Sketcher`."""
+    """`basis` and `quantized` are as for `Sketcher`. With several cells, it probes to `reach`."""
 
     cdef DenseScorer scorer
     cdef Sketcher sketcher
+    cdef Lister lister
     cdef Py_ssize_t size  # floats in a point
     cdef float* centres  # each is followed by its axis, whose length is the variance along it
     cdef float* points  # the staged batch
-    cdef DenseScratch* scratches
+    cdef float* sums  # by worker: a centre's shift, and then its axis's
+    cdef Centres start
 
     def __init__(
         self, DenseRows rows not None, Team team not None, Py_ssize_t n_clusters,
-        Py_ssize_t batch_size, cnp.ndarray basis, bint quantized,
+        Py_ssize_t batch_size, cnp.ndarray basis, bint quantized, Py_ssize_t n_cells=1,
+        float reach=0,
     ):
         self.prepare(team, n_clusters, batch_size, rows.n_features)
         self.use_rows(rows)
         self.sketcher = Sketcher(rows.n_features, n_clusters, basis, quantized)
+        self.lister = Lister(Cells(self.sketcher, team, n_cells), batch_size, reach)
         self.size, self.n_kept = self.sketcher.size, self.sketcher.size - self.sketcher.stride
         self.task_size = PANEL * clamp(batch_size // (4 * PANEL * team.size), 1, 4)
+        self.probes = n_cells > 1
 
     cdef int use_rows(self, Rows rows) except -1:
         self.rows, self.scorer = rows, DenseScorer(rows)
         return 0
 
     cdef int begin(self, Centres start, double magnitude) except -1 nogil:
-        cdef Py_ssize_t index, feature, n_features = self.rows.n_features
         self.begin_averages(magnitude)
+        self.lister.previous = self.previous
         self.centres = <float*> self.allocate(2 * self.n_clusters * self.size, sizeof(float))
         self.points = <float*> self.allocate(self.batch_size * self.size, sizeof(float))
-        self.scratches = <DenseScratch*> self.allocate(self.team.size, sizeof(DenseScratch))
-        for index in range(self.team.size):
-            self.scratches[index] = DenseScratch(
-                self.sketcher.make_panels(self.task_size // PANEL),
-                <ShortList*> self.allocate(self.task_size, sizeof(ShortList)),
-                <float*> self.allocate(PANEL + 4, self.sketcher.centre_stride * sizeof(float)),
-                <float*> self.allocate(2 * self.size, sizeof(float)),
-            )
+        self.sums = <float*> self.allocate(self.team.size * 2 * self.size, sizeof(float))
         if self.frame.metric != COSINE:
             start.find_middle(self.frame.origin)
-        for index in range(self.n_clusters):
-            stage_point(self.frame, start.at(index), 1, n_features, self.at(index), start.at(index))
-            self.sketcher.project(self.at(index), 1)
-            self.refresh(index)
-        return 0
+        with gil:
+            self.start = start
+        self.team.run(<Task> self.place_centres, <void*> self, self.clusters.count)
+        return self.follow_centres(True)
+
+    cdef void place_centres(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t cluster, first = start_of(self.clusters, task)
+        cdef Py_ssize_t stop = stop_of(self.clusters, task)
+        cdef const double* values
+        for cluster in range(first, stop):
+            values = self.start.at(cluster)
+            stage_point(self.frame, values, 1, self.rows.n_features, self.at(cluster), values)
+            if cluster + 1 == stop or (cluster + 1 - first) % TILE_ROWS == 0:
+                self.sketcher.project(
+                    self.at(cluster - (cluster - first) % TILE_ROWS),
+                    (cluster - first) % TILE_ROWS + 1, 2 * self.size,
+                )
+        for cluster in range(first, stop):
+            self.refresh(cluster)
+
+    cdef int follow_centres(self, bint regroups) except -1 nogil:
+        if not self.probes:
+            return 0
+        self.lister.cells.list_centres()
+        return self.lister.cells.follow() if regroups else 0
 
     cdef inline float* at(self, Py_ssize_t cluster) noexcept nogil:
         return self.centres + 2 * cluster * self.size
@@ -100,44 +97,40 @@ cdef class DenseMeans(OnlineMeans):
         cdef CentreTerms* terms = self.sketcher.terms + cluster
         terms.bias += change
 
+    cdef void open(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
+        cdef Py_ssize_t index
+        for index in range(first // PANEL, ceil_div(stop, PANEL)):
+            self.stage(index * PANEL, stop)
+        self.lister.open(first, stop)
+
+    cdef int probe(self) except -1 nogil:
+        return self.lister.probe()
+
     cdef void label(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
-        cdef DenseScratch scratch = self.scratches[worker]
-        cdef Py_ssize_t index, block, member, n_panels = ceil_div(stop - first, PANEL)
-        for index in range(n_panels):
-            member = first + index * PANEL
-            self.stage(member, stop, scratch.panels + index, scratch.sketches)
-        for index in range(n_panels * PANEL * SHORT_LIST):
-            scratch.lists[index // SHORT_LIST].estimates[index % SHORT_LIST] = HUGE / 2
-        for block in range(ceil_div(self.n_clusters, TAGGED_CENTRES)):
-            for index in range(n_panels):
-                self.list_centres(
-                    scratch.panels + index, block * TAGGED_CENTRES, scratch.lists + index * PANEL
-                )
+        cdef Py_ssize_t member
         for member in range(first, stop):
             if member + 1 < stop:
-                self.fetch_listed(scratch.lists + member + 1 - first)
-            self.choose(member, scratch.lists + member - first)
+                self.fetch_listed(member + 1)
+            self.choose(member, self.lister.lists + member)
 
-    cdef void stage(
-        self, Py_ssize_t first, Py_ssize_t end, RowPanel* panel, float* room
-    ) noexcept nogil:
+    cdef void stage(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         """Stage and sketch the next PANEL of the members before `end`."""
-        cdef Py_ssize_t stop = min(first + PANEL, end)
-        cdef float* points = self.points + first * self.size
-        cdef Py_ssize_t lane, upcoming, ahead = 1 + 256 // self.size
-        cdef Sketch sketches[PANEL]
-        for lane in range(stop - first):
-            upcoming = self.visits[min(first + lane + ahead, end - 1)].row
-            if self.previous[first + lane].is_known:
-                prefetch_all(self.previous[first + lane].leading, self.n_kept * sizeof(float))
-            panel.norms[lane] = self.scorer.stage_one(
-                self.frame, self.visits[first + lane].row, points + lane * self.size, upcoming
+        cdef Py_ssize_t member, upcoming, stop = min(first + PANEL, end)
+        cdef float* target
+        for member in range(first, stop):
+            upcoming = self.visits[min(member + 1 + 256 // self.size, end - 1)].row
+            if self.previous[member].is_known:
+                prefetch_all(self.previous[member].leading, self.n_kept * sizeof(float))
+            self.lister.probes.sketch(member)[ROW_NORM] = self.scorer.stage_one(
+                self.frame, self.visits[member].row, self.points + member * self.size, upcoming
             )
         if self.n_kept:
             self.project(first, stop)
-        self.sketcher.sketch_rows(points, stop - first, panel, sketches, room)
-        for lane in range(stop - first):
-            panel.rests[lane] = self.rest_of(panel.norms[lane], sketches[lane])
+        for member in range(first, stop):
+            target = self.lister.probes.sketch(member)
+            target[ROW_REST] = self.rest_of(
+                target[ROW_NORM], self.sketcher.sketch_row(self.points + member * self.size, target)
+            )
 
     cdef void project(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
         """Compute or recall the leading coordinates of some members."""
@@ -147,7 +140,7 @@ cdef class DenseMeans(OnlineMeans):
         for member in range(first, stop):
             are_known &= self.previous[member].is_known
         if not are_known:
-            self.sketcher.project(self.points + first * self.size, stop - first)
+            self.sketcher.project(self.points + first * self.size, stop - first, self.size)
         for member in range(first, stop):
             leading = self.points + member * self.size + self.sketcher.stride
             if are_known:
@@ -155,26 +148,13 @@ cdef class DenseMeans(OnlineMeans):
             elif self.previous[member].leading:
                 memcpy(self.previous[member].leading, leading, n_bytes)
 
-    cdef void list_centres(
-        self, const RowPanel* panel, Py_ssize_t first, ShortList* lists
-    ) noexcept nogil:
-        """Add the best of up to TAGGED_CENTRES centres to the lists of a panel's rows."""
-        cdef float lowest[SHORT_LIST][PANEL]
-        cdef Py_ssize_t lane, place
-        cdef float score
-        self.sketcher.rank(panel, first, &lowest[0][0], NULL)
-        for lane in range(PANEL):
-            for place in range(SHORT_LIST):
-                score = lowest[place][lane]
-                if not score < lists[lane].estimates[SHORT_LIST - 1]:
-                    break
-                insert_centre(lists + lane, score, self.sketcher.centre_of(score, first))
-
-    cdef inline void fetch_listed(self, const ShortList* listed) noexcept nogil:
-        cdef Py_ssize_t place
+    cdef inline void fetch_listed(self, Py_ssize_t member) noexcept nogil:
+        cdef Py_ssize_t place, centre
         if self.n_clusters * self.size > 1 << 15:
             for place in range(3):
-                prefetch_all(self.at(listed.centres[place]), 4 * min(self.sketcher.stride, 128))
+                centre = self.lister.lists[member].centres[place]
+                prefetch_all(self.at(centre), 4 * min(self.sketcher.stride, 128))
+                prefetch(self.averages + centre)
 
     cdef void choose(self, Py_ssize_t member, const ShortList* listed) noexcept nogil:
         cdef Choice choice = Choice(INFINITY, INFINITY, 0)
@@ -205,7 +185,7 @@ cdef class DenseMeans(OnlineMeans):
     ) noexcept nogil:
         cdef Py_ssize_t index, chunk, at, size = self.size, stride = self.sketcher.stride
         cdef float* centre = self.at(cluster)
-        cdef float* sums = self.scratches[worker].sums
+        cdef float* sums = self.sums + worker * 2 * size
         cdef double along, variance = self.averages[cluster].variance
         cdef double centre_along = dot_product(centre, centre + size, stride)
         cdef const float* point
@@ -247,6 +227,7 @@ cdef class DenseMeans(OnlineMeans):
             centre[size + feature] = twin[size + feature] = SPLIT_AXIS * centre[size + feature]
         self.refresh(cluster)
         self.refresh(other)
+        self.lister.cells.cell_of[other] = self.lister.cells.cell_of[cluster]
 
     cdef void read(self, Py_ssize_t cluster, double* values) noexcept nogil:
         cdef Py_ssize_t feature

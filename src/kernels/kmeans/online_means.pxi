@@ -26,6 +26,7 @@ cdef struct Previous:  # What is known of a row from its last visit
     bint is_known  # whether they have been computed
     int32_t label  # -1 if it is no longer part of any centre
     float share  # of that centre's mass
+    int32_t last_label  # the same, even if that centre has since been split or relocated
 
 
 cdef struct Choice:  # A row's best two costs so far
@@ -49,6 +50,7 @@ cdef class OnlineMeans(RunningMeans):
     cdef Previous* previous  # by member
     cdef Py_ssize_t task_size  # members that one call of `label` can take
     cdef Py_ssize_t n_kept  # floats that are worth keeping for a row from one visit to the next
+    cdef bint probes  # whether a row is compared only with the centres of some cells
     cdef double margin_keep  # the factor of `largest_margin` in each step
 
     cdef int begin(self, Centres start, double magnitude) except -1 nogil:
@@ -58,6 +60,17 @@ cdef class OnlineMeans(RunningMeans):
     cdef int use_rows(self, Rows rows) except -1:
         """Take visits to be to these rows from now on."""
         missing_override("OnlineMeans.use_rows")
+
+    cdef void open(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
+        """Begin on some members, whose visits are known. Their first is a multiple of `task_size`."""
+
+    cdef int probe(self) except -1 nogil:
+        """If it `probes`, search the cells for all the members, between `open` and `label`."""
+        missing_override("OnlineMeans.probe")
+
+    cdef int follow_centres(self, bint regroups) except -1 nogil:
+        """Bring any cells up to date with the splits or, if it `regroups`, with all the moves."""
+        return 0
 
     cdef void label(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
         """Call `conclude` for these members."""

@@ -103,7 +103,7 @@ cdef class SwapSearch(LocalSearch):
             self.mergers.find()
             if self.has_swaps(False):
                 self.make_swaps(self.limits.per_round)
-            elif self.lloyd.inertia < at_last_run:
+            elif self.lloyd.inertia < at_last_run and self.lloyd.rule.enough:
                 self.lloyd.iterate(self.lloyd.rule.max_iter)
                 at_last_run = self.lloyd.measure()
             elif self.has_swaps(True):

@@ -113,12 +113,20 @@ cdef inline void pack_panel(
     real* panel, const real* points, Py_ssize_t stride, Py_ssize_t n_features
 ) noexcept nogil:
     """Transpose a panel's worth of points, each padded to whole vectors, into `panel`."""
-    cdef Py_ssize_t half, chunk, lane, feature, lanes = lanes_of(panel)
+    pack_listed(panel, points, <const int32_t*> NULL, stride, n_features)
+
+
+cdef inline void pack_listed(
+    real* panel, const real* points, const int32_t* listed, Py_ssize_t stride, Py_ssize_t n_features
+) noexcept nogil:
+    """The same for the points whose numbers are `listed`. NULL stands for the first ones."""
+    cdef Py_ssize_t half, chunk, lane, at, feature, lanes = lanes_of(panel)
     cdef Vec[real] square[FLOAT_LANES]
     for half in range(2):
         for chunk in range(ceil_div(n_features, lanes)):
             for lane in range(lanes):
-                square[lane] = load(points + (half * lanes + lane) * stride + chunk * lanes)
+                at = listed[half * lanes + lane] if listed else half * lanes + lane
+                square[lane] = load(points + at * stride + chunk * lanes)
             transpose(&square[0])
             for lane in range(lanes):
                 feature = chunk * lanes + lane

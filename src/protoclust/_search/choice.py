@@ -1,4 +1,4 @@
-"""Picks the way to find nearest centres. The choice affects time and memory, never a result.
+"""Picks the way to find nearest centres. The choice affects time and memory, never an exact result.
 
 The thresholds are where the strategies' times cross in `python -m benchmarks.sweep`.
 """
@@ -10,6 +10,7 @@ from math import ceil
 from protoclust._engine import isa
 from protoclust._engine.memory import available_memory
 from protoclust._search.axes import Axes
+from protoclust._search.cells import Cells
 from protoclust._search.pruning import make_pruned_search
 
 _LEAST_BUDGET = 128 * 2**20
@@ -36,12 +37,16 @@ def make_search(
     budget: float | None = None,
     has_few_passes: bool = False,
     leading: Axes | None = None,
+    cells: Cells | None = None,
 ) -> isa.kernels.Search:
     """A search that keeps at most `budget` bytes from pass to pass. None is for a single pass.
 
-    `leading` are the rows' leading axes, if the caller has found them already.
+    `leading` are the rows' leading axes, if the caller has found them already. With `cells`
+    the search is approximate, and keeps nothing.
     """
     kernels, n, k = isa.kernels, rows.n_rows, centres.count
+    if cells:
+        return cells.search(rows, centres, team)
     if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)
     if isinstance(centres, kernels.BorrowedCentres):

@@ -9,11 +9,15 @@ from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
 from protoclust._search import axes
+from protoclust._search.cells import Cells, count_cells
 
 _LEAST_WORK = 2e9  # multiply-adds in a pass, of which the choice must take only a small share
 _LEAST_ROWS, _LEAST_CENTRES, _LEAST_FEATURES, _MOST_AXES = 1000, 128, 48, 256
 _FEW_CENTRES = 16  # Sketching the rows would take longer than scoring so few.
-_PILOT_ROWS, _PILOT_CENTRES, _AXIS_CENTRES = 48, 8192, 2048
+# An exact search probes only to lower its limits. That pays where bounds are loose, centres many,
+# and rows enough to repay the cells.
+_LEAST_PROBED_CENTRES, _ROWS_PER_CELL, _EXACT_REACH = 6000, 32, 0.1
+_PILOT_ROWS, _PILOT_CENTRES = 96, 2048
 
 
 def make_pruned_search(
@@ -27,10 +31,10 @@ def make_pruned_search(
     k, d = centres.count, rows.n_features
     if not _repays_choice(rows, k):
         return None
-    time, sketching = _choose_sketching(rows, centres, 1, leading)
+    time, sketching = choose_sketching(rows, centres, team, 1, leading)
     if time * least_gain > k * (d / isa.kernels.SPEEDUP_OF_BYTES + 16):
         return None
-    return isa.kernels.PrunedSearch(rows, centres, team, *sketching)
+    return _exact_search(rows, centres, team, sketching, 0)
 
 
 def make_nearest_search(
@@ -45,19 +49,44 @@ def make_nearest_search(
         return isa.kernels.ShortlistSearch(rows, centres, team, n_nearest)
     sketching = axes.Sketching(None, False)
     if _repays_choice(rows, centres.count):
-        sketching = _choose_sketching(rows, centres, max(n_nearest, 1), leading)[1]
-    return isa.kernels.PrunedSearch(rows, centres, team, *sketching, n_nearest)
+        sketching = choose_sketching(rows, centres, team, max(n_nearest, 1), leading)[1]
+    return _exact_search(rows, centres, team, sketching, n_nearest)
 
 
 def find_neighbours(
-    team: isa.kernels.Team, leading: axes.Axes | None, points: FloatArray, count: int
+    team: isa.kernels.Team,
+    leading: axes.Axes | None,
+    cells: Cells | None,
+    points: FloatArray,
+    count: int,
 ) -> NDArray[np.int32]:
-    """The numbers of each point's `count` nearest points, itself included."""
+    """The numbers of each point's `count` nearest points, itself included.
+
+    With `cells` like those of the points, it finds most of them.
+    """
     rows = isa.kernels.DenseRows(points)
     loaded = isa.kernels.Centres(rows, len(points), team=team).load(points)
-    search = make_nearest_search(rows, loaded, team, count, leading)
+    search: isa.kernels.ShortlistSearch
+    if cells:  # The limit of a far neighbour is loose, so it takes whole sketches and less reach.
+        options = count, len(cells.middles), cells.reach / 3, False
+        search = isa.kernels.PrunedSearch(rows, loaded, team, None, cells.quantized, *options)
+    else:
+        search = make_nearest_search(rows, loaded, team, count, leading)
     search.label()
     return search.nearest_array
+
+
+def _exact_search(
+    rows: isa.kernels.Rows,
+    centres: isa.kernels.Centres,
+    team: isa.kernels.Team,
+    sketching: axes.Sketching,
+    n_nearest: int,
+) -> isa.kernels.PrunedSearch:
+    has_cells = sketching.basis is not None and centres.count >= _LEAST_PROBED_CENTRES
+    n_cells = min(count_cells(centres.count), rows.n_rows // _ROWS_PER_CELL) if has_cells else 1
+    options = n_nearest, max(n_cells, 1), _EXACT_REACH
+    return isa.kernels.PrunedSearch(rows, centres, team, *sketching, *options)
 
 
 def _repays_choice(rows: isa.kernels.Rows, k: int) -> bool:
@@ -66,34 +95,44 @@ def _repays_choice(rows: isa.kernels.Rows, k: int) -> bool:
     return is_large and n * k * d >= _LEAST_WORK and isa.kernels.can_quantize(rows)
 
 
-def _choose_sketching(
-    rows: isa.kernels.Rows, centres: isa.kernels.Centres, n_nearest: int, leading: axes.Axes | None
+def choose_sketching(
+    rows: isa.kernels.Rows,
+    centres: isa.kernels.Centres,
+    team: isa.kernels.Team,
+    n_nearest: int,
+    leading: axes.Axes | None,
+    share: float = 1,
 ) -> tuple[float, axes.Sketching]:
-    """The fastest sketches, and a row's time with them in multiply-adds of the float32 tile."""
+    """The fastest sketches for rows that score this share of the centres, and a row's time.
+
+    The time is in multiply-adds of the float32 tile.
+    """
     k, d, has_bytes = centres.count, rows.n_features, isa.kernels.SPEEDUP_OF_BYTES > 1
-    best = k * (d + 16.0), axes.Sketching(None, False)
+    best = share * k * (d + 16.0), axes.Sketching(None, False)
     samples = centres.to_array(-(-k // _PILOT_CENTRES)), rows.sample(_PILOT_ROWS)
     if not all(np.isfinite(sample).all() for sample in samples):
         return best
+    # A sample of the centres shows how many pass a limit, but the limit needs all of them.
+    pilot_rows = isa.kernels.DenseRows(samples[1]).use_metric(rows.metric, team)
+    (search := isa.kernels.ShortlistSearch(pilot_rows, centres, team, n_nearest)).label()
     with serial_blas(d):  # BLAS threads would still be spinning during the pass.
         some, pilot = axes.standardize(*samples)
-        costs, rank = axes.squared_distances(pilot, some), max(n_nearest * len(some) // k, 1) - 1
-        limits = np.partition(costs, rank, axis=1)[:, rank, None]
+        scale = np.ptp(some, axis=0).sum() / (np.ptp(samples[0], axis=0).sum() or 1)
+        costs, limits = axes.squared_distances(pilot, some), search.cost_array[:, -1:] * scale**2
         lengths = np.outer(np.linalg.norm(pilot, axis=1), np.linalg.norm(some, axis=1))
 
         def time(bounds: axes.Axes, n_leading: int) -> float:
-            slack = 4 * isa.kernels.sketch_error(n_leading) * has_bytes
-            n_passing = (bounds - slack * lengths <= limits).sum(axis=1).mean()
-            n_measured = 1.5 * n_passing * (k / len(some)) ** 0.5 + 3
-            scoring = k * (n_leading / (4 if has_bytes else 1) + 12)
-            return float(scoring + d * n_leading * (n_leading < d) + n_measured * (5 * d + 400))
+            bounds = bounds - 2.5 * isa.kernels.sketch_error(n_leading) * has_bytes * lengths
+            n_measured = 1.3 * (bounds <= limits).mean() * k + 2
+            scoring = share * k * (n_leading / (4 if has_bytes else 1) + 8)
+            return float(scoring + d * n_leading * (n_leading < d) + n_measured * (8 * d + 800))
 
         if has_bytes and (whole := time(costs, d)) < best[0]:
             best = whole, axes.Sketching(None, True)
-        most = min(d // 2, k // 8, rows.n_rows // 100, _MOST_AXES) // 16 * 16
+        most = min(d // 2, k // 8, rows.n_rows // 100 if share == 1 else d, _MOST_AXES) // 16 * 16
         if most:
             if leading is None:
-                leading = axes.principal_axes(some[:: -(-len(some) // _AXIS_CENTRES)], most)
+                leading = axes.principal_axes(some, most)
             most = min(most, len(leading))
             counts = sorted({max(most * sixths // 96 * 16, 16) for sixths in (1, 2, 3, 4, 6)})
             times = list(map(time, axes.estimate_distances(pilot, some, leading, counts), counts))

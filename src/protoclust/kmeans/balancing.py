@@ -100,7 +100,12 @@ class _LimitedProblem(LocalProblem):
         self.limits, self.penalties = limits, penalties
 
     def passes(
-        self, start: FloatArray, count: int, is_short: bool = False, axes: Any = None
+        self,
+        start: FloatArray,
+        count: int,
+        is_short: bool = False,
+        axes: Any = None,
+        cells: Any = None,
     ) -> AbstractContextManager[isa.kernels.Passes]:
         limits, n_listed = self.limits, min(tuning.LISTED_CENTRES, count)
         search = _penalized_search(self, start, self.penalties, n_listed, axes)

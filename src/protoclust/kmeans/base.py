@@ -29,6 +29,7 @@ from protoclust._data.validation import (
 )
 from protoclust._engine import isa
 from protoclust._engine.parameters import check_choice
+from protoclust._search.cells import Cells
 from protoclust._search.choice import FEW_ROWS
 from protoclust.distances import pairwise_distances
 from protoclust.kmeans.blocked import BlockedProblem
@@ -106,18 +107,21 @@ class CentreModel(Clusterer):
 
     cluster_centers_: FloatArray
     metric: str = "euclidean"
+    assignment: str = "exact"
     allow_missing: bool | None = None
     n_jobs: int | None
+    _cells: dict[str, Any] | None = None
 
     def predict(self, X: Any) -> Any:
         """The index of each row's nearest centre. The lowest wins a tie."""
         is_few = type(X) is np.ndarray and X.ndim == 2 and len(X) <= FEW_ROWS
-        if is_few and self.metric == "euclidean" and (own := self._centres()).size < _INSTANT_WORK:
+        is_plain = self.metric == "euclidean" and not self._probed_cells()
+        if is_few and is_plain and (own := self._centres()).size < _INSTANT_WORK:
             labels = isa.kernels.label_few(check_features(self, X), own)
             if labels is not None:  # Otherwise the long way names the cause.
                 return labels
         problem, centres = self._make_problem(X, None)
-        return problem.map_rows(LocalProblem.label, NO_LABELS, centres)
+        return problem.map_rows(LocalProblem.label, NO_LABELS, centres, self._probed_cells())
 
     def transform(self, X: Any) -> Any:
         """Each row's distance to each centre, under the model's metric."""
@@ -132,7 +136,7 @@ class CentreModel(Clusterer):
         return -inertia
 
     def _inertia(self, problem: Problem, centres: FloatArray) -> float:
-        return problem.inertia(centres)
+        return problem.evaluate(centres, self._probed_cells()).inertia
 
     def _adopt(self, X: Any, solution: Solution) -> Self:
         warn_if_empty(solution, stacklevel=3)
@@ -140,7 +144,12 @@ class CentreModel(Clusterer):
         self.cluster_centers_, self.labels_, self.inertia_ = solution[:3]
         self.n_iter_, self.converged_ = solution.n_iter, solution.converged
         self._n_distances = solution.n_distances
+        self._cells = solution.cells and solution.cells._asdict()
         return self
+
+    def _probed_cells(self) -> Cells | None:
+        """The cells of an approximate fit, unless `assignment` has been changed since."""
+        return Cells(**self._cells) if self._cells and self._is_approximate() else None
 
     def _centres(self) -> FloatArray:
         if "cluster_centers_" not in vars(self):
@@ -163,6 +172,10 @@ class CentreModel(Clusterer):
         X = check_features(self, X, keep_narrow=True)
         weights = check_weights(sample_weight, X.shape[0], self.n_jobs)
         return LocalProblem(X, weights, settings), centres
+
+    def _is_approximate(self) -> bool:
+        choices = "exact", "approximate"
+        return bool(check_choice("assignment", self.assignment, choices) == "approximate")
 
     def _check_allow_missing(self) -> bool | None:
         if "allow_missing" not in vars(self):

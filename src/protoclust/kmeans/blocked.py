@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,10 +20,11 @@ from protoclust._data.rows import check_statistics, join_statistics
 from protoclust._data.validation import FloatArray, as_plain
 from protoclust._engine import isa
 from protoclust._search.axes import Axes
+from protoclust._search.cells import Cells
 from protoclust._search.choice import bounds_budget, make_search
 from protoclust.kmeans.local import NO_LABELS, LocalProblem
 from protoclust.kmeans.options import Settings
-from protoclust.kmeans.problem import Indices, Problem, T
+from protoclust.kmeans.problem import Evaluation, Indices, Problem, T
 from protoclust.kmeans.tuning import Shape
 
 
@@ -33,6 +35,7 @@ class _Session(NamedTuple):
     settings: Settings
     stats: isa.kernels.Statistics
     bytes_per_row: float  # of the budget for what is kept between passes
+    cells: Cells | None
 
 
 class BlockedProblem(Problem):
@@ -70,23 +73,29 @@ class BlockedProblem(Problem):
         return self.blocks.map(_on_part, self.settings, task, *arguments)
 
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
-        """The tasks may run much later, so they get copies of the arguments, which are arrays."""
-        return self.blocks.map_rows(_on_part, like, self.settings, task, *map(np.copy, arguments))
+        """The tasks may run much later, so they get copies of the arguments."""
+        return self.blocks.map_rows(_on_part, like, self.settings, task, *deepcopy(arguments))
 
-    def inertia(self, centres: FloatArray) -> float:
-        session = _Session("", self.settings, self.stats, 0)
-        totals = self.blocks.total(_ask, session, self.as_centres(centres), "total_cost", None)
-        return self.objective(isa.kernels.join_totals(totals))
+    def evaluate(self, centres: FloatArray, cells: Cells | None = None) -> Evaluation:
+        totals, occupied = zip(*self.map(_evaluate, centres, cells), strict=True)
+        inertia = self.objective(isa.kernels.join_totals(totals))
+        labels = self.map_rows(LocalProblem.label, NO_LABELS, centres, cells)
+        return Evaluation(labels, inertia, int(np.count_nonzero(~np.any(occupied, axis=0))))
 
     @contextmanager
     def passes(
-        self, start: FloatArray, count: int, is_short: bool = False, axes: Axes | None = None
+        self,
+        start: FloatArray,
+        count: int,
+        is_short: bool = False,
+        axes: Axes | None = None,
+        cells: Cells | None = None,
     ) -> Iterator[isa.kernels.Passes]:
         ones = np.ones((1, self.shape.n_features), self.blocks.stored)
         one_row = LocalProblem(ones, None, self.settings)
         budget = bounds_budget(self.settings.keep_bounds, self.n_bytes, self.blocks.is_mapped)
         with self.blocks.session() as name:
-            session = _Session(name, self.settings, self.stats, budget / self.shape.n_rows)
+            session = _Session(name, self.settings, self.stats, budget / self.shape.n_rows, cells)
             yield isa.kernels.DistributedPasses(
                 one_row.rows,
                 one_row.make_centres(count, start),
@@ -94,8 +103,8 @@ class BlockedProblem(Problem):
                 lambda row: self.take(np.array([row])),
             )
 
-    def outcome(self, passes: Any, centres: FloatArray) -> tuple[Any, int]:
-        return self.map_rows(LocalProblem.label, NO_LABELS, centres), 0
+    def outcome(self, passes: Any, centres: FloatArray, cells: Cells | None) -> tuple[Any, int]:
+        return self.map_rows(LocalProblem.label, NO_LABELS, centres, cells), 0
 
 
 def _as_part(block: Block, settings: Settings) -> LocalProblem:
@@ -112,6 +121,12 @@ def _measure(part: LocalProblem) -> tuple[Any, ...]:
     return part.measure(), part.exact_weight, part.blank_weights, part.has_gaps()
 
 
+def _evaluate(part: LocalProblem, centres: FloatArray, cells: Cells | None) -> tuple[bytes, Any]:
+    passes = isa.kernels.LocalPasses(part.assign(centres, cells))
+    passes.inertia()
+    return passes.exact_inertia, passes.find_occupied()
+
+
 def _ask(block: Block, session: _Session, positions: FloatArray, method: str, *rest: Any) -> Any:
     """The block's answer with centres at `positions`. Its worker, if kept, only saves time."""
     workers = kept(session.name) if session.name else {}
@@ -120,7 +135,7 @@ def _ask(block: Block, session: _Session, positions: FloatArray, method: str, *r
     if worker is None:
         part = _as_part(block, session.settings)
         centres = part.make_centres(len(positions)).load(as_plain(positions))
-        search = make_search(part.rows, centres, part.team, allowance * 3 / 4)
+        search = make_search(part.rows, centres, part.team, allowance * 3 / 4, cells=session.cells)
         worker = isa.kernels.BlockWorker(search, session.stats, block.first_row)
     worker.attach(block.X)
     worker.follow(positions)

@@ -44,6 +44,10 @@ class KMeans(CentreModel):
         True goes on until it stops paying, and False is plain k-means.
     effort : float, default=1.0
         Multiplies the work of ``refine="auto"``: 0.25 is a quick fit, and 4 a careful one.
+    assignment : {"exact", "approximate"}, default="exact"
+        With "approximate" and thousands of centres, `labels_` and `predict` look only at the
+        centres near each row. That is several times as fast, and at least 99% of rows like those
+        of the fit still get their nearest centre.
     allow_missing : bool, default=False
         Take NaN as a value that was not observed. A row's cost then sums over its observed
         features, and a row with none has the label -1. Not for "cosine".
@@ -97,6 +101,7 @@ class KMeans(CentreModel):
         metric: str = "euclidean",
         refine: bool | str = "auto",
         effort: float = 1.0,
+        assignment: str = "exact",
         allow_missing: bool = False,
         precompute_distances: bool | str = "auto",
         copy_x: bool = True,
@@ -113,6 +118,7 @@ class KMeans(CentreModel):
         self.metric = metric
         self.refine = refine
         self.effort = effort
+        self.assignment = assignment
         self.allow_missing = allow_missing
         self.precompute_distances = precompute_distances
         self.copy_x = copy_x
@@ -139,4 +145,5 @@ class KMeans(CentreModel):
             allow_missing=self._check_allow_missing(),
             keeps_empty=self._keeps_empty,
         )
-        return settings, check_options(self.init, self.n_init, self.refine, self.effort)
+        options = check_options(self.init, self.n_init, self.refine, self.effort)
+        return settings, options._replace(is_approximate=self._is_approximate())

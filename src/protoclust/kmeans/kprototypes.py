@@ -117,7 +117,7 @@ class KPrototypes(Clusterer):
         if gamma == 0:
             space.fill_modes(centres, table, labels, weights)
         elif not space.has_all_modes(solution.centres):  # Decoding filled the gaps.
-            labels, cost = problem.evaluate(space.centres(centres, "cluster_centers_"))
+            labels, cost, _ = problem.evaluate(space.centres(centres, "cluster_centers_"))
         record_features(self, X, centres)
         self.cluster_centers_, self.labels_, self.n_iter_ = centres, labels, solution.n_iter
         self.inertia_, self.gamma_ = cost * space.unit, space.gamma

@@ -18,9 +18,10 @@ from protoclust._data.validation import FloatArray, Matrix, Weights, float_type
 from protoclust._engine import isa
 from protoclust._engine.threads import make_team
 from protoclust._search.axes import Axes
+from protoclust._search.cells import Cells
 from protoclust._search.choice import bounds_budget, make_search, suits_borrowing
 from protoclust.kmeans.options import Settings
-from protoclust.kmeans.problem import Indices, Problem, T
+from protoclust.kmeans.problem import Evaluation, Indices, Problem, T
 from protoclust.kmeans.tuning import Shape
 
 Labels = NDArray[np.int32]
@@ -121,21 +122,17 @@ class LocalProblem(Problem):
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
         return task(self, *arguments)
 
-    def label(self, centres: FloatArray) -> Labels:
-        return self._labels(self.assign(centres))
+    def label(self, centres: FloatArray, cells: Cells | None = None) -> Labels:
+        return self._labels(self.assign(centres, cells))
 
-    def inertia(self, centres: FloatArray) -> float:
-        return self.evaluate(centres)[1]
+    def evaluate(self, centres: FloatArray, cells: Cells | None = None) -> Evaluation:
+        passes = isa.kernels.LocalPasses(self.assign(centres, cells))
+        inertia, n_empty = passes.inertia(), np.count_nonzero(~passes.find_occupied())
+        return Evaluation(self._labels(passes.search), self.objective(inertia), int(n_empty))
 
-    def evaluate(self, centres: FloatArray) -> tuple[Labels, float]:
-        """Each row's nearest centre, and the objective."""
-        search = self.assign(centres)
-        inertia = self.objective(isa.kernels.LocalPasses(search).inertia())
-        return self._labels(search), inertia
-
-    def assign(self, centres: FloatArray) -> isa.kernels.Search:
+    def assign(self, centres: FloatArray, cells: Cells | None = None) -> isa.kernels.Search:
         """A search that has labelled the rows."""
-        search = make_search(self.rows, self.view_centres(centres), self.team)
+        search = make_search(self.rows, self.view_centres(centres), self.team, cells=cells)
         if search.label() is None:  # Measuring the rows or the centres names the cause.
             check_statistics(self.measure(), self.shape.n_features)
             measure_rows(as_rows(centres), self.team, "cluster_centers_")
@@ -154,14 +151,21 @@ class LocalProblem(Problem):
         return isa.kernels.BorrowedCentres(self.rows, points, self.team)
 
     def passes(
-        self, start: FloatArray, count: int, is_short: bool = False, axes: Axes | None = None
+        self,
+        start: FloatArray,
+        count: int,
+        is_short: bool = False,
+        axes: Axes | None = None,
+        cells: Cells | None = None,
     ) -> AbstractContextManager[isa.kernels.Passes]:
         budget = bounds_budget(self.settings.keep_bounds, self.n_bytes, is_mapped(self.X))
         centres = self.make_centres(count, start)
-        search = make_search(self.rows, centres, self.team, budget, is_short, axes)
+        search = make_search(self.rows, centres, self.team, budget, is_short, axes, cells)
         return nullcontext(isa.kernels.LocalPasses(search))
 
-    def outcome(self, passes: isa.kernels.LocalPasses, centres: FloatArray) -> tuple[Labels, int]:
+    def outcome(
+        self, passes: isa.kernels.LocalPasses, centres: FloatArray, cells: Cells | None
+    ) -> tuple[Labels, int]:
         return self._labels(passes.search), passes.search.n_distances
 
     def _view_rows(self) -> isa.kernels.Rows:

@@ -180,7 +180,7 @@ class MiniBatchKMeans(CentreModel):
         estimate = trainer.step(problem)
         # The centres keep the model's own float type, which a later batch need not have.
         centres = trainer.centres.astype(start.dtype, copy=False)
-        found = problem.evaluate(centres) if self.compute_labels else (None, estimate)
+        found = problem.evaluate(centres)[:2] if self.compute_labels else (None, estimate)
         self._learn(trainer, centres, *found)
         if is_first:
             record_features(self, X, problem.X)
@@ -239,13 +239,15 @@ class MiniBatchKMeans(CentreModel):
 def _fill_empty(problem: LocalProblem, centres: FloatArray, n_tries: int) -> tuple[Any, float]:
     """Move the centres of empty clusters to far rows, and return the labels and the inertia."""
     for _ in range(n_tries):
-        labels, inertia = problem.evaluate(centres)
-        empty = np.flatnonzero(np.bincount(labels, problem.weights, len(centres)) == 0)
-        passes = isa.kernels.LocalPasses(problem.assign(centres)) if len(empty) else None
-        if not passes or not len(far := passes.farthest_rows(len(empty))):
+        labels, inertia, n_empty = problem.evaluate(centres)
+        if not n_empty:
+            return labels, inertia
+        passes = isa.kernels.LocalPasses(problem.assign(centres))
+        empty = np.flatnonzero(~passes.find_occupied())
+        if not len(far := passes.farthest_rows(len(empty))):
             return labels, inertia
         centres[empty[: len(far)]] = problem.as_centres(problem.take(far))
-    return problem.evaluate(centres)
+    return problem.evaluate(centres)[:2]
 
 
 def _make_draw(problem: LocalProblem, seed: int) -> Callable[[int], Indices]:

@@ -19,6 +19,7 @@ from protoclust._search import axes
 from protoclust._search.choice import bounds_budget
 from protoclust.kmeans import tuning
 from protoclust.kmeans.local import LocalProblem
+from protoclust.kmeans.probing import online_probes
 from protoclust.kmeans.problem import Indices, Problem
 from protoclust.kmeans.sampling import in_memory, subset
 from protoclust.kmeans.stages import Restart, Stage
@@ -29,7 +30,8 @@ class Online(Stage):
     """Makes `n_epochs` passes over the rows or, if there is a `coreset_size`, over a coreset.
 
     It makes at most `n_visits` visits to rows. Without `splits`, no centre leaves its part of the
-    data. `shares` are the least and the most of the weight that a cluster may have.
+    data. `shares` are the least and the most of the weight that a cluster may have. With a `miss`,
+    it tries two-level search, in which that share of the rows miss their nearest centres.
     """
 
     n_epochs: float
@@ -37,6 +39,7 @@ class Online(Stage):
     coreset_size: int | None
     sketching: axes.Sketching
     splits: bool = True
+    miss: float = 0
     shares: tuple[float, float] | None = None
 
     def __str__(self) -> str:
@@ -46,6 +49,8 @@ class Online(Stage):
             f"online search{' with splits' * self.splits}: up to {self.n_epochs:.1f} passes over "
             f"{rows}, scored in {'bytes' if quantized else 'float32'}"
             + ("" if basis is None else f" along {len(basis)} axes")
+            + (f", by two-level search if it pays while it misses {self.miss:.1%}")
+            * bool(self.miss)
         )
 
     def run(self, restart: Restart) -> Steps[None]:
@@ -54,20 +59,25 @@ class Online(Stage):
         rows, weights = self._training_set(restart)
         n_items = problem.shape.n_rows if rows is None else len(rows)
         n_epochs = max(min(self.n_epochs, self.n_visits / n_items), 1)
-        n_batches, rates = tuning.schedule(n_items, k, n_epochs)
+        n_batches, rates = tuning.schedule(n_items, k, n_epochs, bool(self.miss))
         order = kernels.VisitOrder(n_items, rows, weights, n_batches, restart.seed)
         source, fetch = _source(problem, order, len(rates))
         work = tuning.ONLINE_STEP * problem.shape.with_rows(order.batch_size).pass_work
         team = problem.shared_team or make_team(settings.n_jobs, work)
+        centres = restart.take_centres()
         means: isa.kernels.OnlineMeans
         if source.rows.sparse:
             means = kernels.SparseMeans(source.rows, team, k, order.batch_size)
         else:
-            means = kernels.DenseMeans(source.rows, team, k, order.batch_size, *self.sketching)
+            arguments = self.sketching, order.batch_size, self.miss
+            probes = online_probes(restart, centres, *arguments) if self.miss else ()
+            sizes = k, order.batch_size
+            means = kernels.DenseMeans(source.rows, team, *sizes, *self.sketching, *probes)
         interval = tuning.SPLIT_INTERVAL if self.splits else len(rates) + 1
         budget = bounds_budget("auto", problem.n_bytes, is_mapped(problem.X)) / 2
         budget *= bool(settings.keep_bounds)
-        start = source.make_centres(k, restart.take_centres())
+        start = source.make_centres(k, centres)
+        del centres
         balanced = self.shares and partial(kernels.BalancedOnlineSearch, *self.shares)
         kind: Any = balanced or kernels.OnlineSearch
         with progress(settings.verbose, "online search", len(rates), "step") as report:

@@ -42,6 +42,7 @@ class Options(NamedTuple):
     n_init: int = 1
     refine: bool | str = "auto"
     effort: float = 1
+    is_approximate: bool = False
 
     @property
     def name(self) -> str | None:

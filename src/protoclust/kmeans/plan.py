@@ -18,6 +18,7 @@ from protoclust.kmeans.balancing import Balance
 from protoclust.kmeans.online import Online
 from protoclust.kmeans.options import Options, Settings
 from protoclust.kmeans.pilot import Pilot, PilotSize
+from protoclust.kmeans.probing import Probe
 from protoclust.kmeans.sampling import weighs_all_alike
 from protoclust.kmeans.sizes import Limits
 from protoclust.kmeans.stages import (
@@ -79,7 +80,7 @@ class Planner:
         elif refines and options.name:
             stages = self._search(pilot)
         else:
-            stages = *self._start("k-means++"), Converge(self._rule())
+            stages = *self._start("k-means++"), self._probe(Converge(self._rule()))
         if refines and options.refine is True:
             stages += Reseed(), *self._thorough(pilot)
         is_exact = stages[0] == Sample(None) and isinstance(stages[1], OneFeature)
@@ -109,7 +110,7 @@ class Planner:
         if d <= tuning.FEW_FEATURES and self.shape.with_rows(size).work <= tuning.TINY_WORK:
             search = (BestOf(math.ceil(tuning.FEW_FEATURE_STARTS * effort), search),)
         is_small = self.shape.work <= tuning.SMALL_WORK
-        closing: Stage = self._close(tuning.n_after_breathing(effort), speculates=is_small)
+        closing = self._probe(self._close(tuning.n_after_breathing(effort), speculates=is_small))
         if is_online and size and not is_small:
             closing = IfSeparate((closing,), self._search_online(pilot, effort, splits=False))
         return Sample(size), *search, closing
@@ -117,7 +118,7 @@ class Planner:
     def _search_online(self, pilot: Pilot, effort: float, splits: bool = True) -> Stages:
         speculates = splits and pilot.boundary_share < tuning.CURVED
         closing = self._close(tuning.n_closing(self.shape, effort), speculates)
-        return self._online(pilot, effort, splits), closing
+        return self._online(pilot, effort, splits), self._probe(closing)
 
     def _one_feature(self) -> Stages:
         (n, _, k, _, _), effort = self.shape, self.options.effort
@@ -157,7 +158,7 @@ class Planner:
         if is_tiny:
             count = min(tuning.TINY_WORK // Shape(n, d, k, n * d).work, tuning.MOST_FRESH_STARTS)
             stages += Sample(None), BestOf(count, (Seed("k-means++"), breathe))
-        return *stages, self._close() if self.options.name else Converge(self._rule())
+        return *stages, self._probe(self._close() if self.options.name else Converge(self._rule()))
 
     def _balanced(self, pilot: Pilot, limits: Limits) -> Stages:
         if not self.options.name:
@@ -195,7 +196,17 @@ class Planner:
         has_bytes = pilot.has_bytes and tuning.suits_bytes(self.shape, pilot.cost, pilot.spread)
         n_epochs = effort * tuning.n_epochs(self.shape)
         splits = splits and k > tuning.FEW_CENTRES and not tuning.is_wide(self.shape)
-        return Online(n_epochs, n_visits, size, Sketching(pilot.basis, has_bytes), splits)
+        miss = min(tuning.ONLINE_MISS / effort, 0.1) if self._may_probe() else 0
+        return Online(n_epochs, n_visits, size, Sketching(pilot.basis, has_bytes), splits, miss)
+
+    def _probe(self, closing: Converge) -> Stage:
+        """Over many iterations, exact passes gain as much from their bounds as probing does."""
+        is_approximate = self.options.is_approximate and not self.settings.allow_missing
+        is_short = bool(self.options.name) and closing.rule["enough"] <= tuning.FEW_PASSES
+        is_wanted = is_approximate or (is_short and self.shape.n_features > tuning.TREE_FEATURES)
+        if is_wanted and self.settings.tol and self._may_probe():
+            return Probe(closing, tuning.CLOSING_MISS, is_approximate)
+        return closing
 
     def _close(self, enough: int = UNLIMITED, speculates: bool = False) -> Converge:
         """Lloyd's algorithm and the swap search."""
@@ -229,6 +240,13 @@ class Planner:
         has_rows = self.stats["n_weighted"] >= tuning.LEAST_ONLINE_PER_CENTRE * k
         is_large = has_rows and k > 1 and self.shape.work >= tuning.LEAST_ONLINE_WORK
         return has_means and settings.fill is None and is_large and not is_narrow
+
+    def _may_probe(self) -> bool:
+        shape, settings = self.shape, self.settings
+        has_means = settings.metric != "manhattan" and not settings.one_hot
+        is_plain = has_means and settings.fill is None and not shape.is_sparse
+        is_large = shape.work >= tuning.LEAST_PROBED_WORK or self.options.is_approximate
+        return is_plain and is_large and shape.n_clusters >= tuning.LEAST_PROBED_CENTRES
 
     def _may_balance_online(self) -> bool:
         k = self.shape.n_clusters

@@ -14,6 +14,7 @@ from protoclust._data.rows import unit_length
 from protoclust._data.validation import FloatArray, Matrix, as_plain
 from protoclust._engine import isa
 from protoclust._search.axes import Axes
+from protoclust._search.cells import Cells
 from protoclust.kmeans.options import Settings
 from protoclust.kmeans.tuning import Shape
 
@@ -32,6 +33,13 @@ class Solution(NamedTuple):
     n_empty: int
     n_distances: int
     penalties: NDArray[np.float64] | None = None  # that limits on the sizes add to the costs
+    cells: Cells | None = None  # if the labels are approximate
+
+
+class Evaluation(NamedTuple):
+    labels: Any  # lazy, where the rows are
+    inertia: float
+    n_empty: int
 
 
 class Problem(ABC):
@@ -75,21 +83,30 @@ class Problem(ABC):
         """The arrays of `map`, end to end: lazily, where the rows are lazy. `like` has no rows."""
 
     @abstractmethod
-    def inertia(self, centres: FloatArray) -> float:
-        """The objective of `centres`."""
+    def evaluate(self, centres: FloatArray, cells: Cells | None = None) -> Evaluation:
+        """The result of one pass. With `cells` it is approximate."""
 
     @abstractmethod
     def passes(
-        self, start: FloatArray, count: int, is_short: bool = False, axes: Axes | None = None
+        self,
+        start: FloatArray,
+        count: int,
+        is_short: bool = False,
+        axes: Axes | None = None,
+        cells: Cells | None = None,
     ) -> AbstractContextManager[isa.kernels.Passes]:
         """The kernels' way to the rows, for `count` centres of which the first are `start`.
 
         `is_short` says that only a few passes will follow. They may prune along leading `axes`.
+        With `cells` they are approximate.
         """
 
     @abstractmethod
-    def outcome(self, passes: Any, centres: FloatArray) -> tuple[Any, int]:
+    def outcome(self, passes: Any, centres: FloatArray, cells: Cells | None) -> tuple[Any, int]:
         """The labels of the last pass, and how many distances all the passes computed."""
+
+    def inertia(self, centres: FloatArray) -> float:
+        return self.evaluate(centres).inertia
 
     def take(self, indices: Indices) -> FloatArray:
         """Some rows as an array, to serve as centres: with no gaps."""

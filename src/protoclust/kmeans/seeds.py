@@ -2,6 +2,7 @@
 
 RESTART = 1 << 32  # times the number of the restart, or of the mini-batch step
 FRESH_START = 1 << 48  # times the number of a start within one restart
+PROBES = 1 << 59
 PILOT = 1 << 60
 SECOND_SEARCH = 1 << 61
 CORESET = 1 << 63

@@ -21,6 +21,7 @@ from protoclust._data.validation import FloatArray, check_matrix
 from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
 from protoclust._engine.progress import progress
+from protoclust._search.cells import Cells
 from protoclust._search.pruning import find_neighbours
 from protoclust.kmeans import seeds, tuning
 from protoclust.kmeans.local import LocalProblem
@@ -54,6 +55,11 @@ class Restart:
             return self.best.centres
         assert centres is not None, "A plan begins with a start."
         return centres
+
+    def keep(self, solution: Solution) -> None:
+        """Make a solution the best, if it is."""
+        if self.best is None or solution.inertia < self.best.inertia:
+            self.best = solution
 
     def coreset(self, size: int, n_rough: int) -> Drawn:
         """A coreset, drawn with the help of the pilot's centres, or else of random rows."""
@@ -214,36 +220,39 @@ class Converge(Stage):
         return f"Lloyd's algorithm: {text}{swaps or ''}"
 
     def run(self, restart: Restart) -> Steps[None]:
-        solution = yield from self.solve(restart, restart.problem)
-        if restart.best is None or solution.inertia < restart.best.inertia:
-            restart.best = solution
+        restart.keep((yield from self.solve(restart, restart.problem)))
 
-    def solve(self, restart: Restart, problem: Problem) -> Steps[Solution]:
+    def solve(
+        self, restart: Restart, problem: Problem, cells: Cells | None = None, updates: bool = False
+    ) -> Steps[Solution]:
+        """If it `updates`, the centres move once more after the last pass."""
         settings, stats, axes = problem.settings, problem.stats, restart.pilot.axes
         is_short = min(self.rule["enough"], settings.max_iter) <= tuning.FEW_PASSES
         start, most = restart.take_centres(), None if self.swaps else settings.max_iter
         with (
-            problem.passes(start, len(start), is_short, axes) as passes,
+            problem.passes(start, len(start), is_short, axes, cells) as passes,
             progress(settings.verbose, "k-means", most, "it") as report,
         ):
             del start
             lloyd = isa.kernels.Lloyd(passes, stats, self.rule, report)
             if settings.keeps_empty:
                 lloyd.keep_empty()
-            find = partial(find_neighbours, passes.team, axes)
+            find = partial(find_neighbours, passes.team, axes, cells)
             yield (
                 isa.kernels.SwapSearch(lloyd, self.swaps, restart.seed, find)
                 if self.swaps
                 else lloyd
             )
+            if updates:
+                lloyd.update_centres()
             passes.free_sums()
             centres = passes.centres.to_array()
-            labels, n_distances = problem.outcome(passes, centres)
+            labels, n_distances = problem.outcome(passes, centres, cells)
         inertia = problem.objective(lloyd.inertia)
         if not (math.isfinite(inertia) and np.isfinite(centres).all()):
             raise ValueError("X contains NaN or infinity: it was written to during the fit.")
         figures = lloyd.n_iter, lloyd.converged, lloyd.n_empty, n_distances
-        return Solution(centres, labels, inertia, *figures)
+        return Solution(centres, labels, inertia, *figures, cells=cells)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,17 @@ HEAVY_WEIGHT = 4  # A row of more than this many mean weights is visited more th
 SPLIT_INTERVAL = 6  # steps
 WINDOW_BYTES = 2**23, 2**27  # the least and the most rows to fetch at once [mapped, dask]
 
+# Two-level search. [contexts at k = 4,096 to 65,536]
+LEAST_PROBED_CENTRES, LEAST_PROBED_WORK = 2048, 1e10  # With less, the trials cost what it saves.
+TREE_FEATURES = 5  # With no more, exact passes by a k-d tree are as quick.
+# The share of the rows that may miss their nearest centres: in the online search at effort 1, in
+# the closing passes, and at worst under `assignment="approximate"`, which promises 1%.
+ONLINE_MISS, CLOSING_MISS, MOST_MISS = 0.02, 0.005, 0.0075
+MISSES_IN_TRIAL = 20  # The sample is so large that this many of its rows may miss.
+USUAL_SCORED, MOST_SCORED = 0.06, 0.5  # shares of the centres; with more, probing does not pay
+PROBED_BATCH = 2  # times the usual size, since the rows of a batch are spread over the cells
+LEAST_ROWS_PER_CELL, IDLE_LANES = 4, 48  # in a batch; the lanes of the tile that a cell leaves idle
+
 # Breathing. In few dimensions, or with modes, optima lie so far apart that one start is seldom
 # enough [quality, kprototypes]. With very few rows that holds for `refine=True` too [refine].
 ITERATIONS_PER_BREATH = 5
@@ -169,12 +180,15 @@ def n_visits(shape: Shape, effort: float) -> int:
     return int(max(effort, effort**0.6) * shape.n_clusters * 15_000)
 
 
-def schedule(n_items: int, k: int, n_epochs: float) -> tuple[int, NDArray[np.float64]]:
+def schedule(
+    n_items: int, k: int, n_epochs: float, probes: bool
+) -> tuple[int, NDArray[np.float64]]:
     """The batches in an epoch, and each step's rate, by the scaling laws of e-means.
 
     The batches are a tenth of its default size, which costs little here and ends lower.
     """
     size = 0.0035 * k**0.135 * n_items**0.876 * n_epochs**0.813
+    size *= PROBED_BATCH if probes else 1
     size = min(max(size, 128), max(n_items / 16, 1))
     first_rate = 0.8244 * k**-0.4617 * size**0.9003 * n_items**-0.4498 * n_epochs**-0.1057
     n_batches = int(n_items / size)

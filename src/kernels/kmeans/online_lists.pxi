@@ -1,0 +1,147 @@
+# The short lists of the online search: for each row of a batch, the centres of least estimated cost.
+#
+# With one cell, each task scores all the centres for its own rows. With several, the batch takes
+# two rounds of probes, each of which is split by cells. A row's list is then the best few of what
+# the cells offer it, in whatever order they do so.
+
+cdef struct ShortList:  # in order of estimated cost, and then of centre
+    float estimates[SHORT_LIST]
+    int32_t centres[SHORT_LIST]
+
+
+cdef inline void insert_centre(ShortList* listed, float estimate, int32_t centre) noexcept nogil:
+    cdef Py_ssize_t place = SHORT_LIST
+    while place and (
+        estimate < listed.estimates[place - 1]
+        or (estimate == listed.estimates[place - 1] and centre < listed.centres[place - 1])
+    ):
+        if place < SHORT_LIST:
+            listed.estimates[place] = listed.estimates[place - 1]
+            listed.centres[place] = listed.centres[place - 1]
+        place -= 1
+        listed.estimates[place], listed.centres[place] = estimate, centre
+
+
+@cython.final
+cdef class Lister(Arena):
+    """The caller writes the sketches into `probes`, and then calls `open` and `probe`."""
+
+    cdef Cells cells
+    cdef Sketcher sketcher
+    cdef Probes probes
+    cdef float reach
+    cdef ShortList* lists
+    cdef float* limits  # by row: only lower estimates are listed in this round
+    cdef atomic[int]* locks  # by row
+    cdef const Previous* previous  # by row; the caller sets this
+    cdef int32_t* members  # by worker: the rows that probe a cell
+    cdef float* panels  # by worker
+    cdef Ranges cell_ranges, panel_ranges
+
+    def __init__(self, Cells cells not None, Py_ssize_t batch_size, float reach):
+        cdef Py_ssize_t n_workers = cells.team.size * (cells.count > 1)
+        self.cells, self.sketcher, self.reach = cells, cells.sketcher, reach
+        self.probes = Probes(cells, batch_size)
+        self.lists = <ShortList*> self.allocate(batch_size, sizeof(ShortList))
+        self.limits = <float*> self.allocate(batch_size, sizeof(float))
+        self.locks = <atomic[int]*> self.allocate(batch_size, sizeof(atomic[int]))
+        self.members = <int32_t*> self.allocate(n_workers * (batch_size + PANEL), sizeof(int32_t))
+        self.panels = <float*> self.allocate(n_workers * self.sketcher.panel_size, sizeof(float))
+        self.cell_ranges = split(cells.count, ceil_div(cells.count, 16 * cells.team.size))
+        self.panel_ranges = balance(cells.team, self.probes.n_panels(), 1 << 20)
+
+    cdef void open(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        """Begin on the whole panels of these rows. With one cell, that completes their lists."""
+        cdef Py_ssize_t row, place, index, block
+        cdef Selection centres = self.sketcher.all_centres
+        for row in range(first, stop):
+            self.limits[row] = HUGE / 2
+            for place in range(SHORT_LIST):
+                self.lists[row].estimates[place] = HUGE / 2
+        if self.cells.count > 1:
+            for index in range(first // PANEL, ceil_div(stop, PANEL)):
+                self.probes.probe_nearest(index)
+            for row in range(first, stop):
+                if self.previous[row].last_label >= 0:
+                    self.probes.add_probe(row, self.cells.cell_of[self.previous[row].last_label])
+            return
+        for index in range(first // PANEL, ceil_div(stop, PANEL)):
+            self.probes.pack(index)
+        for block in range(count_blocks(centres)):
+            for index in range(first // PANEL, ceil_div(stop, PANEL)):
+                self.list_block(index, tagged_block(centres, block), run_size_of(centres))
+
+    cdef void list_block(
+        self, Py_ssize_t index, Selection block, Py_ssize_t run_size
+    ) noexcept nogil:
+        """Add the best of a block of centres to the lists of a panel's rows."""
+        cdef float lowest[SHORT_LIST][PANEL]
+        cdef Py_ssize_t lane
+        self.sketcher.rank(self.probes.panel(index), block, run_size, &lowest[0][0], NULL)
+        for lane in range(self.probes.count_in(index)):
+            self.add_best(index * PANEL + lane, block, &lowest[0][lane])
+
+    cdef inline void add_best(
+        self, Py_ssize_t row, Selection block, const float* lowest
+    ) noexcept nogil:
+        cdef ShortList* listed = self.lists + row
+        cdef Py_ssize_t place
+        cdef float score
+        for place in range(SHORT_LIST):
+            score = lowest[place * PANEL]
+            if not score < self.limits[row] or score > listed.estimates[SHORT_LIST - 1]:
+                break
+            insert_centre(listed, score, block.centres[place_of(block, score)])
+
+    cdef int probe(self) except -1 nogil:
+        self.cells.team.run(<Task> self.search_cells, <void*> self, self.cell_ranges.count)
+        self.cells.team.run(<Task> self.choose_cells, <void*> self, self.panel_ranges.count)
+        return self.cells.team.run(<Task> self.search_cells, <void*> self, self.cell_ranges.count)
+
+    cdef void choose_cells(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        """A row needs the best centre besides its own, so that one sets how far it probes."""
+        cdef float best[PANEL]
+        cdef Py_ssize_t index, lane, row
+        cdef const ShortList* listed
+        for index in range(start_of(self.panel_ranges, task), stop_of(self.panel_ranges, task)):
+            for lane in range(self.probes.count_in(index)):
+                row, listed = index * PANEL + lane, self.lists + index * PANEL + lane
+                best[lane] = listed.estimates[listed.centres[0] == self.previous[row].label]
+                self.limits[row] = listed.estimates[SHORTEST_LIST - 1]
+            self.probes.probe_further(index, best, self.reach)
+
+    cdef void search_cells(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        cdef int32_t* members = self.members + worker * (self.probes.count + PANEL)
+        cdef float* panel = self.panels + worker * self.sketcher.panel_size
+        cdef Py_ssize_t cell, count, index, block
+        cdef Selection listed
+        for cell in range(start_of(self.cell_ranges, task), stop_of(self.cell_ranges, task)):
+            listed = self.cells.centres_in(cell)
+            count = self.probes.list_rows(self.probes.table, cell, members)
+            for index in range(ceil_div(count, PANEL)):
+                self.sketcher.pack(self.probes.sketches, members + index * PANEL, panel)
+                for block in range(count_blocks(listed)):
+                    if self.cells.team.should_stop(worker):
+                        return
+                    self.offer_block(
+                        panel, members + index * PANEL, min(PANEL, count - index * PANEL),
+                        tagged_block(listed, block),
+                    )
+
+    cdef void offer_block(
+        self, const float* panel, const int32_t* rows, Py_ssize_t count, Selection block
+    ) noexcept nogil:
+        """Add the best of a block of centres to the lists of some rows, as other threads do."""
+        cdef float lowest[SHORT_LIST][PANEL]
+        cdef Py_ssize_t lane, row
+        cdef uint32_t waiting = 0
+        self.sketcher.rank(panel, block, 1, &lowest[0][0], NULL)
+        for lane in range(count):
+            waiting |= <uint32_t> (lowest[0][lane] < self.limits[rows[lane]]) << lane
+        while waiting:
+            lane, waiting = lowest_bit(waiting), waiting & (waiting - 1)
+            row = rows[lane]
+            while self.locks[row].exchange(True):
+                sched_yield()
+            self.add_best(row, block, &lowest[0][lane])
+            self.locks[row].store(False, memory_order_release)

@@ -1,0 +1,78 @@
+"""Where a fit uses two-level search: a sample of the rows shows whether it pays, and how."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from protoclust._data.validation import FloatArray
+from protoclust._engine import isa
+from protoclust._engine.jobs import Steps
+from protoclust._search.axes import Sketching
+from protoclust._search.cells import Cells, count_cells, missed_share, try_cells
+from protoclust._search.pruning import choose_sketching
+from protoclust.kmeans import seeds, tuning
+from protoclust.kmeans.sampling import draw_rows, subset
+from protoclust.kmeans.stages import Converge, Restart, Stage, describe
+
+Sample = tuple[isa.kernels.Rows, isa.kernels.Centres, isa.kernels.Team]
+
+
+@dataclass(frozen=True)
+class Probe(Stage):
+    """Runs `closing` with passes that miss this share of the nearest centres, if that is quicker.
+
+    Unless the result `is_approximate`, one exact pass then labels the rows.
+    """
+
+    closing: Converge
+    miss: float
+    is_approximate: bool
+
+    def __str__(self) -> str:
+        last = "approximate labels" if self.is_approximate else "one exact pass"
+        text = f"by two-level search, if it pays while it misses {self.miss:.1%} of the labels"
+        return f"{text}:\n{describe([self.closing])}\n{last}"
+
+    def run(self, restart: Restart) -> Steps[None]:
+        problem, restart.centres = restart.problem, restart.take_centres()
+        if not (cells := self._find_cells(restart, restart.centres)):
+            return (yield from self.closing.run(restart))
+        rule = self.closing.rule.copy()  # The pass that labels the rows ends the last iteration.
+        rule["enough"], rule["max_iter"] = rule["enough"] - 1, rule["max_iter"] - 1
+        solution = yield from replace(self.closing, rule=rule).solve(restart, problem, cells, True)
+        cells = self._check_cells(restart, solution.centres, cells) if self.is_approximate else None
+        labels, inertia, n_empty = problem.evaluate(solution.centres, cells)
+        solution = solution._replace(labels=labels, inertia=inertia, n_empty=n_empty, cells=cells)
+        if n_empty:
+            restart.centres = solution.centres
+            solution = yield from Converge(self.closing.rule).solve(restart, problem, cells)
+        restart.keep(solution)
+
+    def _find_cells(self, restart: Restart, centres: FloatArray) -> Cells | None:
+        sample, n_cells = _sample(restart, centres, self.miss), count_cells(len(centres))
+        sketching = choose_sketching(*sample, 1, restart.pilot.axes, tuning.USUAL_SCORED)[1]
+        trial = try_cells(*sample, sketching, n_cells, self.miss)
+        return trial.cells if trial and trial.scored_share <= tuning.MOST_SCORED else None
+
+    def _check_cells(self, restart: Restart, centres: FloatArray, cells: Cells) -> Cells | None:
+        """The same cells if they still serve the centres, which have moved, or else new ones."""
+        missed = missed_share(*_sample(restart, centres, self.miss), cells)
+        return cells if missed <= tuning.MOST_MISS else self._find_cells(restart, centres)
+
+
+def online_probes(
+    restart: Restart, centres: FloatArray, sketching: Sketching, batch_size: int, miss: float
+) -> tuple[int, float] | tuple[()]:
+    """The number of cells and the reach for the online search, or nothing for a flat search."""
+    n_cells = min(count_cells(len(centres)), batch_size // tuning.LEAST_ROWS_PER_CELL)
+    trial = try_cells(*_sample(restart, centres, miss), sketching, max(n_cells, 1), miss)
+    if trial and trial.scored_share + tuning.IDLE_LANES / batch_size <= tuning.MOST_SCORED:
+        return n_cells, trial.cells.reach
+    return ()
+
+
+def _sample(restart: Restart, centres: FloatArray, miss: float) -> Sample:
+    problem = restart.problem
+    size = min(int(tuning.MISSES_IN_TRIAL / miss), int(problem.stats["n_weighted"]))
+    sample = subset(problem, draw_rows(problem, size, restart.seed + seeds.PROBES))
+    return sample.rows, sample.make_centres(len(centres), centres), sample.team

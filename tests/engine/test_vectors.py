@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 from protoclust import LVQ, GaussianMixture, KMeans, KPrototypes, distances
 from protoclust._data.frames import read_matrix
+from protoclust._data.vectors import find_lists, read_vectors
 from tests.cli.shards import TRUTH, VECTORS, as_lists, write_shards
 
 FORMS = {
@@ -65,3 +66,54 @@ def test_dask_lists(key, options, tmp_path):
     model, expected = (KMeans(5, random_state=0).fit(X) for X in (column, VECTORS))
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_, strict=True)
     assert_array_equal(model.predict(column), expected.labels_)
+
+
+def spark_vector(row, is_sparse):
+    if is_sparse:
+        places = np.flatnonzero(row)
+        return {"type": 0, "size": len(row), "indices": list(places), "values": list(row[places])}
+    return {"type": 1, "size": None, "indices": None, "values": list(row)}
+
+
+SPELLINGS = {
+    "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray,
+    "spark": lambda X: pa.array([spark_vector(row, place % 3) for place, row in enumerate(X)]),
+    "json": lambda X: pa.array([str(row) for row in X.tolist()]),
+    "numpy": lambda X: pa.array([np.array2string(row, max_line_width=20) for row in X]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_other_forms_of_vectors(form, spelling):
+    X = np.random.default_rng(0).integers(-2, 3, (40, 6)) / 8
+    X[7] = 0
+    assert_array_equal(read_matrix(FORMS[form](SPELLINGS[spelling](X)[2:])), X[2:], strict=True)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "[0.1 ... 0.3]",
+        "[0.1, x, 0.3]",
+        "tensor([0.1, 0.2, 0.3])",
+        "(5,[1],[1.0])",
+        {"type": 0, "size": 3, "indices": [3], "values": [1.0]},
+        {"type": 0, "size": 3, "indices": [0], "values": [1.0, 2.0]},
+    ],
+)
+def test_unreadable_vector_is_named(cell):
+    cells = SPELLINGS["json" if isinstance(cell, str) else "spark"](np.eye(5, 3)).to_pylist()
+    with pytest.raises(ValueError, match=r"X\[3\] has a list that is not a vector"):
+        read_matrix(pa.array([*cells[:3], cell, *cells[3:]]))
+
+
+def test_cells_without_a_vector_can_be_skipped():
+    for cells in ([[1, 2], None, [], [3, None]], ["[1,2]", "", "NA", "[3, null]"]):
+        rows = read_vectors(pa.array(cells), str, skip_null=True)
+        assert_array_equal(rows, [[1, 2], [3, np.nan]])
+
+
+def test_bands_are_not_vectors():
+    for bands in (["[18, 25]", "[26, 35]"], ["[0,10]", "(10,20]", "(20,30]"], ["[0, 1)"]):
+        assert find_lists(pd.Series(bands * 5)) is None

@@ -168,7 +168,7 @@ def test_blocks_and_arguments_that_arrive_unaligned():
     buffers = []
     block = block_base.make_block(X, WEIGHTS, 0, 1, X.dtype)
     sent = pickle.dumps(
-        (block, _Call(len, ({"centres": X[:3]},))), 5, buffer_callback=buffers.append
+        (block, _Call(len, ({"centres": X[:3]},), {})), 5, buffer_callback=buffers.append
     )
     shifted = [memoryview(b"-" + bytes(buffer.raw()))[1:] for buffer in buffers]
     arrived, call = pickle.loads(sent, buffers=shifted)

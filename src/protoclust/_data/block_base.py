@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
@@ -30,16 +28,19 @@ class Block(NamedTuple):
     weights: Weights
     first_row: int
     n_jobs: int | None  # the threads that a task on this block may use
+    checksum: int = 0  # of the rows and weights in their order, if they may be computed again
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrays that come back from the disk or the network may be unaligned.
-        return make_block, (*self, self.X.dtype)
+        return make_block, (*self[:4], self.X.dtype, self.checksum)
 
 
-def make_block(X: Any, weights: Any, first_row: int, n_jobs: int | None, dtype: Any) -> Block:
+def make_block(
+    X: Any, weights: Any, first_row: int, n_jobs: int | None, dtype: Any, checksum: int = 0
+) -> Block:
     """The gate that every block passes: it converts and aligns, and refuses masked values."""
     weights = None if weights is None else as_plain(weights, np.float64, "sample_weight")
-    return Block(as_plain(X, dtype), weights, first_row, n_jobs)
+    return Block(as_plain(X, dtype), weights, first_row, n_jobs, checksum)
 
 
 class Blocks(ABC):
@@ -68,6 +69,10 @@ class Blocks(ABC):
 
         `like` has their type and their shape but for the number of rows.
         """
+
+    def in_one_order(self, work: Callable[[], T]) -> T:
+        """`work()`, during which each row keeps its number. It may have to be started twice."""
+        return work()
 
     def take(self, indices: NDArray[np.intp]) -> FloatArray:
         """Some rows, as an array."""
@@ -100,9 +105,13 @@ def _take(block: Block, wanted: NDArray[np.intp]) -> FloatArray:
     return block.X[wanted[start:stop] - block.first_row]
 
 
-def add_up(parts: Iterable[T]) -> T:
-    return reduce(operator.add, parts)
-
-
 def is_dask(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(X, "__dask_graph__")
+
+
+def compute_together(*arguments: Any) -> tuple[Any, ...]:
+    """The arguments, with any Dask collections computed at once, so that rows stay paired."""
+    if "dask" not in sys.modules or not (lazy := list(filter(is_dask, arguments))):
+        return arguments
+    computed = iter(sys.modules["dask"].compute(*lazy))
+    return tuple(next(computed) if is_dask(each) else each for each in arguments)

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import mmap
+import operator
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._data.block_base import (
-    Block,
-    Blocks,
-    add_up,
-    is_dask,
-    kept,
-    make_block,
-)
+from protoclust._data.block_base import Block, Blocks, compute_together, is_dask, kept, make_block
 from protoclust._data.validation import FloatArray, as_plain, check_weights, stored_type
 
-__all__ = ["Block", "Blocks", "OneBlock", "as_blocks", "is_dask", "is_mapped", "kept"]
+__all__ = [
+    "Block",
+    "Blocks",
+    "OneBlock",
+    "as_blocks",
+    "compute_together",
+    "is_dask",
+    "is_mapped",
+    "kept",
+]
 
 T = TypeVar("T")
 _MAPPED_BLOCK_BYTES = 32 * 2**20
@@ -63,7 +67,7 @@ class ConvertedBlocks(Blocks):
         return [task(block, *arguments) for block in self]
 
     def total(self, task: Callable[..., T], *arguments: Any) -> T:
-        return add_up(task(block, *arguments) for block in self)
+        return reduce(operator.add, (task(block, *arguments) for block in self))
 
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
         joined = np.empty((self.shape[0], *like.shape[1:]), like.dtype)

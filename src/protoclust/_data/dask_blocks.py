@@ -1,32 +1,41 @@
-"""A Dask array or DataFrame as blocks. Each task runs on the worker that holds its rows."""
+"""A Dask array or DataFrame as blocks. Each task runs on the worker that holds its rows.
+
+A fit draws rows by number, and keeps labels, bounds and sums from pass to pass. All of that is void
+if Dask computes a chunk again and orders its rows differently. So each block carries a checksum,
+and no task runs on one whose checksum has changed. The work then starts again, on blocks whose rows
+are sorted, which are the same in whatever order they arrive.
+"""
 
 from __future__ import annotations
 
+import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import deepcopy
-from itertools import chain
+from functools import partial, reduce
+from itertools import accumulate, chain
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from narwhals.dependencies import is_dask_dataframe
 from numpy.typing import NDArray
 
-from protoclust._data.block_base import Block, Blocks, add_up, is_dask, make_block
-from protoclust._data.frames import read_matrix
+from protoclust._data.block_base import Block, Blocks, make_block
+from protoclust._data.dask_chunks import cut, map_chunks, read_chunk
 from protoclust._data.validation import check_weights, stored_type
-from protoclust._data.vectors import may_hold_lists
 from protoclust._engine.extras import require
 from protoclust._engine.memory import available_memory
 
 dask = require("dask", "dask")
-dask_array = require("dask.array", "dask")
 distributed = require("distributed", "dask")
 
 T = TypeVar("T")
 _TASK_BYTES = 2**30  # A worker can spill only the blocks that no running task holds.
+
+
+class _Changed(Exception):
+    """A block is not what it was when it was first computed."""
 
 
 class _Group(NamedTuple):
@@ -43,44 +52,82 @@ class DaskBlocks(Blocks):
         except ValueError:
             self._client = None
         _secede()
-        X = _as_matrix(X)
-        self.shape, self.stored = X.shape, stored_type(X.dtype)
-        weights = _as_weights(sample_weight, X)
-        starts = np.cumsum([0, *X.chunks[0]]).tolist()
-        self._sizes = [size for size in X.chunks[0] if size]
-        self._blocks = [
-            dask.delayed(make_block)(rows, block_weights, start, 1, self.stored)
-            for rows, block_weights, start, size in zip(
-                X.to_delayed().ravel(), weights, starts, X.chunks[0], strict=False
+        self._chunks, self._keep = cut(X, sample_weight), keep
+        self._sizes = [size for size in self._chunks.sizes if size]
+        self.shape = sum(self._sizes), self._chunks.like.shape[1]
+        self.stored = stored_type(self._chunks.like.dtype)
+        self._is_weighted, self._is_working = sample_weight is not None, False
+        self._load(sort=False)
+
+    def _load(self, sort: bool) -> None:
+        """Make the blocks, keep them if many passes will follow, and note their checksums."""
+        chunks, read = self._chunks, dask.delayed(partial(_read_block, self.stored, sort))
+        starts = accumulate(chunks.sizes, initial=0)
+        self._blocks: Any = [
+            read(rows, weights, start, size)
+            for rows, weights, start, size in zip(
+                chunks.rows, chunks.weights, starts, chunks.sizes, strict=False
             )
             if size
         ]
-        self._lazy_blocks = self._blocks
         self._groups: list[_Group] = []
-        n_bytes = X.size * self.stored.itemsize
-        if keep and self._client:
+        self._checksums: dict[int, int] = {}
+        self._is_sorted = sort
+        if chunks.is_paired_by_position:  # Only a second evaluation shows whether the pairs hold.
+            self._survey()
+        if self._keep and self._client:
             self._blocks = self._client.compute(self._blocks)
             self._groups = self._group_by_worker()
-        elif keep and n_bytes < available_memory() / 4:
+        elif self._keep and np.prod(self.shape) * self.stored.itemsize < available_memory() / 4:
             self._blocks = dask.persist(*self._blocks)
+        if not chunks.is_paired_by_position and (self._keep or self._is_weighted):
+            self._survey()
+
+    def _survey(self) -> None:
+        starts, checksums, ranges = zip(*self._map(_summarize, ()), strict=True)
+        check_weights(np.concatenate(ranges), 2 * len(ranges))
+        if self._keep or self._chunks.is_paired_by_position:
+            self._checksums = dict(zip(starts, checksums, strict=True))
+
+    def in_one_order(self, work: Callable[[], T]) -> T:
+        if self._is_working:  # The outermost work is the one to start again.
+            return work()
+        self._is_working = True
+        try:
+            while True:
+                with suppress(_Changed):
+                    return work()
+                if self._is_sorted:
+                    raise _unsteady(self._chunks.is_paired_by_position)
+                self._load(sort=True)
+        finally:
+            self._is_working = False
 
     def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
-        call = _Call(task, arguments)
-        if not self._groups:
-            return list(_aligned(dask.compute(*map(dask.delayed(call), self._blocks))))
-        answers = self._on_groups(call.each)
-        indices = (index for group in self._groups for index in group.indices)
-        by_index = dict(zip(indices, chain.from_iterable(answers), strict=True))
-        return [by_index[index] for index in range(len(self._blocks))]
+        return self.in_one_order(partial(self._map, task, arguments))
 
     def total(self, task: Callable[..., T], *arguments: Any) -> T:
-        call = _Call(task, arguments)
+        return self.in_one_order(partial(self._total, task, arguments))
+
+    def _map(self, task: Callable[..., T], arguments: tuple[Any, ...]) -> list[T]:
+        call = _Call(task, arguments, self._checksums)
         if self._groups:
-            return cast(T, add_up(self._on_groups(call.total)))
+            indices = (index for group in self._groups for index in group.indices)
+            found = chain.from_iterable(self._on_groups(call.each))
+            by_index = dict(zip(indices, found, strict=True))
+            answers = [by_index[index] for index in range(len(self._blocks))]
+        else:
+            answers = _aligned(dask.compute(*map(dask.delayed(call), self._blocks)))
+        return list(map(_checked, answers))
+
+    def _total(self, task: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        call = _Call(task, arguments, self._checksums)
+        if self._groups:
+            return cast(T, _checked(_add_up(self._on_groups(call.total))))
         parts = [dask.delayed(call)(block) for block in self._blocks]
         while len(parts) > 1:
-            parts = [dask.delayed(add_up)(parts[i : i + 16]) for i in range(0, len(parts), 16)]
-        return cast(T, _aligned(parts[0].compute()))
+            parts = [dask.delayed(_add_up)(parts[i : i + 16]) for i in range(0, len(parts), 16)]
+        return cast(T, _checked(_aligned(parts[0].compute())))
 
     def _on_groups(self, function: Callable[[list[Block], int], T]) -> list[T]:
         groups = [[self._blocks[index] for index in group.indices] for group in self._groups]
@@ -90,13 +137,8 @@ class DaskBlocks(Blocks):
         return list(_aligned(self._client.gather(self._futures)))
 
     def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
-        call = dask.delayed(_Call(task, arguments))
-        return dask_array.concatenate(
-            [
-                dask_array.from_delayed(call(block), (size, *like.shape[1:]), meta=like[:0])
-                for block, size in zip(self._lazy_blocks, self._sizes, strict=True)
-            ]
-        )
+        call = partial(_on_rows, _Call(task, arguments, {}), self.stored)
+        return map_chunks(self._chunks, call, like)
 
     def _everywhere(self, function: Callable[[str], None], argument: str) -> None:
         function(argument)
@@ -127,16 +169,22 @@ class DaskBlocks(Blocks):
 
 
 class _Call:
-    """A task with its arguments, which Dask is not to search for keys or to hash."""
+    """A task with its arguments, which Dask is not to search for keys or to hash.
 
-    def __init__(self, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.task, self.arguments = task, arguments
+    `checksums` has what is expected of the blocks, by first row. One that differs gives None.
+    """
+
+    def __init__(
+        self, task: Callable[..., Any], arguments: tuple[Any, ...], checksums: dict[int, int]
+    ) -> None:
+        self.task, self.arguments, self.checksums = task, arguments, checksums
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.task, self.arguments = state["task"], _aligned(state["arguments"])
+        vars(self).update(state, arguments=_aligned(state["arguments"]))
 
     def __call__(self, block: Block) -> Any:
-        return self.task(block, *self.arguments)
+        is_same = self.checksums.get(block.first_row, block.checksum) == block.checksum
+        return self.task(block, *self.arguments) if is_same else None
 
     def each(self, blocks: list[Block], n_threads: int) -> list[Any]:
         return _on_threads(self, _share_threads(blocks, n_threads), n_threads)
@@ -144,7 +192,59 @@ class _Call:
     def total(self, blocks: list[Block], n_threads: int) -> Any:
         blocks = _share_threads(blocks, n_threads)
         shares = [blocks[start::n_threads] for start in range(min(n_threads, len(blocks)))]
-        return add_up(_on_threads(lambda share: add_up(map(self, share)), shares, n_threads))
+        return _add_up(_on_threads(lambda share: _add_up(map(self, share)), shares, n_threads))
+
+
+def _add_up(answers: Iterable[Any]) -> Any:
+    return reduce(lambda a, b: None if a is None or b is None else a + b, answers)
+
+
+def _checked(answer: T | None) -> T:
+    if answer is None:
+        raise _Changed
+    return answer
+
+
+def _unsteady(is_paired_by_position: bool) -> ValueError:
+    if is_paired_by_position:
+        return ValueError(
+            "sample_weight cannot be matched with the rows of X, which change or come in another "
+            "order each time that Dask computes them. Pass columns of one Dask DataFrame for both, "
+            "or call persist() on their source first."
+        )
+    return ValueError(
+        "A chunk of X has other rows each time that Dask computes it. Call persist() on X first, "
+        "or write it to files."
+    )
+
+
+def _read_block(
+    dtype: Any, sort: bool, chunk: Any, weights: Any, first_row: int, size: int
+) -> Block:
+    if len(chunk) != size:
+        raise _unsteady(False)
+    block = make_block(read_chunk(chunk), weights, first_row, 1, dtype)
+    if sort:
+        keys = np.hstack(_as_bytes(block))
+        order = keys.view(f"V{keys.shape[1]}").ravel().argsort()
+        weights = None if block.weights is None else block.weights[order]
+        block = block._replace(X=block.X[order], weights=weights)
+    return block._replace(checksum=reduce(lambda a, b: zlib.crc32(b, a), _as_bytes(block), 0))
+
+
+def _as_bytes(block: Block) -> list[Any]:
+    """The rows and any weights, with a row of bytes for each row."""
+    arrays = (array for array in (block.X, block.weights) if array is not None)
+    return [array.reshape(len(array), -1).view(np.uint8) for array in arrays]
+
+
+def _summarize(block: Block) -> tuple[int, int, list[float]]:
+    weights = np.ones(1) if block.weights is None else block.weights
+    return block.first_row, block.checksum, [weights.min(), weights.max()]
+
+
+def _on_rows(call: _Call, dtype: Any, rows: Any) -> Any:
+    return call(make_block(rows, None, 0, 1, dtype))
 
 
 def _share_threads(blocks: list[Block], n_threads: int) -> list[Block]:
@@ -175,82 +275,3 @@ def _secede() -> None:
     """
     with suppress(ValueError, KeyError):  # It is not a task, or it has seceded already.
         distributed.secede()
-
-
-def _as_matrix(X: Any) -> Any:
-    """A Dask array whose chunks are whole rows, and of known sizes."""
-    frame = X.to_frame() if hasattr(type(X), "to_frame") else X
-    X = _vectors_as_array(frame) if may_hold_lists(frame) else _with_sizes(X)
-    if X.ndim != 2 or not X.size:
-        raise ValueError(f"X must be a 2D array with at least one row and column, not {X.shape}.")
-    if not isinstance(dask_array.utils.meta_from_array(X), np.ndarray):
-        raise TypeError("The chunks of a Dask array must be dense NumPy arrays.")
-    return X.rechunk({1: -1})
-
-
-def _with_sizes(collection: Any) -> Any:
-    """A Dask array, DataFrame or Series as an array whose chunks have known sizes."""
-    if hasattr(type(collection), "to_frame"):
-        return _frame_as_array(collection.to_frame())[:, 0]
-    if is_dask_dataframe(collection):
-        return _frame_as_array(collection)
-    is_known = not np.isnan(collection.shape).any()
-    return collection if is_known else collection.copy().compute_chunk_sizes()
-
-
-def _frame_as_array(frame: Any) -> Any:
-    # Dask's own `to_dask_array` may count the rows of other partitions than it then converts.
-    partitions = frame.to_delayed()
-    sizes = dask.compute(*map(dask.delayed(len), partitions))
-    return _join_partitions(partitions, sizes, _read_partition(frame._meta, None))
-
-
-def _vectors_as_array(frame: Any) -> Any:
-    """Only the partitions themselves tell the length and the element type of their lists."""
-    partitions = frame.to_delayed()
-    found = dask.compute(*map(dask.delayed(_measure_partition), partitions, range(len(partitions))))
-    filled = [place for place, (size, _) in enumerate(found) if size]
-    if not filled:
-        raise ValueError("X must have at least one row.")
-    sizes, likes = zip(*(found[place] for place in filled), strict=True)
-    for place, like in zip(filled, likes, strict=True):
-        if like.shape != likes[0].shape:
-            raise ValueError(
-                f"Partition {place} of X has vectors of length {like.shape[1]:,}, where others "
-                f"have {likes[0].shape[1]:,}."
-            )
-    return _join_partitions([partitions[place] for place in filled], sizes, np.concatenate(likes))
-
-
-def _measure_partition(partition: Any, place: int) -> tuple[int, Any]:
-    if not len(partition):
-        return 0, None
-    return len(partition), read_matrix(partition, f"X.partitions[{place}]")[:0].copy()
-
-
-def _join_partitions(partitions: Any, sizes: Any, like: NDArray[Any]) -> Any:
-    read = dask.delayed(_read_partition)
-    return dask_array.concatenate(
-        [
-            dask_array.from_delayed(read(partition, like.dtype), (size, like.shape[1]), meta=like)
-            for partition, size in zip(partitions, sizes, strict=True)
-        ]
-    )
-
-
-def _read_partition(partition: Any, dtype: Any) -> NDArray[Any]:
-    return np.asarray(read_matrix(partition), dtype)
-
-
-def _as_weights(sample_weight: Any, X: Any) -> Any:
-    """For each chunk of X, its lazy weights or None."""
-    if not is_dask(sample_weight):
-        weights = check_weights(sample_weight, len(X))
-        if weights is None:
-            return [None] * X.numblocks[0]
-        return dask_array.from_array(weights, (X.chunks[0],), name=False).to_delayed()
-    lazy = _with_sizes(sample_weight).astype(np.float64)
-    if lazy.shape != X.shape[:1]:
-        raise ValueError(f"sample_weight has shape {lazy.shape}, but X has {len(X)} rows.")
-    check_weights(dask.compute(lazy.min(), lazy.max()), 2)
-    return lazy.rechunk((X.chunks[0],)).to_delayed()

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.categories import Table
 from protoclust._data.labels import check_labels, encode_labels, sort_labels
 from protoclust._data.mixed import check_kinds, known_cells, weighted_mean
@@ -92,6 +93,7 @@ class MinkovDM(TransformerMixin, BaseEstimator):
                 "MinkovDM requires y to be passed, but the target y is None. "
                 "Give known classes, or the labels of an earlier clustering."
             )
+        X, y, sample_weight = compute_together(X, y, sample_weight)
         table, y = Table(X), check_labels(y, "y")
         if len(y) != table.shape[0]:
             raise ValueError(f"y has {len(y)} labels, but X has {table.shape[0]} rows.")

@@ -18,6 +18,7 @@ from protoclust._data.blocks import Block, Blocks, kept
 from protoclust._data.rows import check_statistics, join_statistics
 from protoclust._data.validation import FloatArray, as_plain
 from protoclust._engine import isa
+from protoclust._engine.jobs import Steps, run
 from protoclust._search.axes import Axes
 from protoclust._search.choice import bounds_budget, make_search
 from protoclust.kmeans.local import NO_LABELS, LocalProblem
@@ -62,6 +63,15 @@ class BlockedProblem(Problem):
         other = BlockedProblem(self.X, self.blocks, self.settings._replace(fill=fill))
         other._measured = self._measured
         return other
+
+    def in_one_order(self, fit: Callable[[], Steps[T]]) -> Steps[T]:
+        def start_afresh() -> T:
+            for name in ("_measured", "stats"):
+                vars(self).pop(name, None)
+            return run(fit())
+
+        yield from ()  # The jobs run here, where an error in one can start the fit again.
+        return self.blocks.in_one_order(start_afresh)
 
     def gather(self, indices: Indices) -> FloatArray:
         return self.blocks.take(indices)

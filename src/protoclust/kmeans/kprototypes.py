@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.categories import Table
 from protoclust._data.mixed import check_kinds
 from protoclust._data.onehot import Space, check_gamma
@@ -99,6 +100,7 @@ class KPrototypes(Clusterer):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a DataFrame, an array or a list of rows. `y` is ignored."""
+        X, sample_weight = compute_together(X, sample_weight)
         settings = check_settings(self, allow_missing=True, keeps_empty=self._keeps_empty)
         is_automatic = isinstance(self.gamma, str) and self.gamma == "auto"
         gamma = None if is_automatic else check_gamma("gamma", self.gamma)
@@ -149,6 +151,7 @@ class KPrototypes(Clusterer):
         return space.fill(problem.X) * math.sqrt(space.unit)
 
     def _make_problem(self, X: Any, sample_weight: Any) -> tuple[Space, LocalProblem, FloatArray]:
+        X, sample_weight = compute_together(X, sample_weight)
         check_is_fitted(self)
         table = Table(X)
         check_columns(self, X, table.shape[1])

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.validation import (
     FloatArray,
     check_features,
@@ -187,6 +188,7 @@ class MiniBatchKMeans(CentreModel):
         return self
 
     def _check_rows(self, X: Any, sample_weight: Any, is_first: bool = True) -> LocalProblem:
+        X, sample_weight = compute_together(X, sample_weight)
         if is_first:
             X = check_matrix(X, n_jobs=self.n_jobs, keep_narrow=True)
         else:

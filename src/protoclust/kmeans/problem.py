@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from protoclust._data.rows import unit_length
 from protoclust._data.validation import FloatArray, Matrix, as_plain
 from protoclust._engine import isa
+from protoclust._engine.jobs import Steps
 from protoclust._search.axes import Axes
 from protoclust.kmeans.options import Settings
 from protoclust.kmeans.tuning import Shape
@@ -90,6 +91,10 @@ class Problem(ABC):
     @abstractmethod
     def outcome(self, passes: Any, centres: FloatArray) -> tuple[Any, int]:
         """The labels of the last pass, and how many distances all the passes computed."""
+
+    def in_one_order(self, fit: Callable[[], Steps[T]]) -> Steps[T]:
+        """`fit()`, during which each row keeps its number. It may have to be started twice."""
+        return fit()
 
     def take(self, indices: Indices) -> FloatArray:
         """Some rows as an array, to serve as centres: with no gaps."""

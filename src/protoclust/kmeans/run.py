@@ -24,6 +24,10 @@ def solve(
     problem: Problem, options: Options, seed: int, limits: Limits | None = None
 ) -> Steps[Solution]:
     """The best solution of the restarts. Of equal ones it is the first."""
+    return problem.in_one_order(lambda: _solve(problem, options, seed, limits))
+
+
+def _solve(problem: Problem, options: Options, seed: int, limits: Limits | None) -> Steps[Solution]:
     if compacted := columns.compact(problem, options.init):
         options = options._replace(init=compacted.init)
         found = yield from solve(compacted.problem, options, seed, limits)

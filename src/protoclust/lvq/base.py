@@ -15,6 +15,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.validation import (
     FloatArray,
     check_features,
@@ -100,6 +101,7 @@ class PrototypeClassifier(
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of the rows whose predicted class is their label in `y`."""
+        X, y, sample_weight = compute_together(X, y, sample_weight)
         winners, labels = self.assign(X), read_labels(y, "y", self.n_jobs)
         if len(labels.indices) != len(winners):
             raise ValueError(f"X has {len(winners)} rows, but y has {len(labels.indices)} labels.")
@@ -126,6 +128,7 @@ class PrototypeClassifier(
         return None
 
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, partial: bool) -> Self:
+        X, y, sample_weight = compute_together(X, y, sample_weight)
         train, seed = self._make_solver(), draw_seed(self.random_state)
         resumes = partial and hasattr(self, "prototypes_")
         matrix = (

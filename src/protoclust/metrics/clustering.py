@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.gaps import has_gaps
 from protoclust._data.labels import check_labels, encode_labels, sort_labels, sort_rows
 from protoclust._data.rows import as_rows
@@ -145,6 +146,7 @@ class Clustering:
 
 def check_rows(X: Any, labels: Any, metric: Any, n_jobs: int | None) -> tuple[Any, Any]:
     """Return X as a matrix, and one label for each of its rows."""
+    X, labels = compute_together(X, labels)
     is_precomputed = isinstance(metric, str) and metric == "precomputed"
     if is_precomputed and sparse.issparse(X):
         check_room("The distances", 8 * X.shape[0] * X.shape[1], "Pass the rows themselves.")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.labels import check_labels, encode_labels, factorize
 from protoclust._engine import isa
 from protoclust._engine.threads import make_team
@@ -55,6 +56,7 @@ class Contingency:
         n_jobs: int | None,
         names: tuple[str, str] = ("labels_true", "labels_pred"),
     ) -> None:
+        labels_true, labels_pred = compute_together(labels_true, labels_pred)
         if _is_empty(labels_true) and _is_empty(labels_pred):
             labels_true = labels_pred = [0]  # As in scikit-learn: no pairs, and so a perfect match.
         true, pred = check_labels(labels_true, names[0]), check_labels(labels_pred, names[1])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.categories import is_mixed
 from protoclust._engine import isa
 from protoclust.kmeans import KPrototypes
@@ -64,6 +65,7 @@ def evaluate(
     >>> scores["dunn_index"], scores["matched_accuracy"]
     (4.0, 0.75)
     """
+    X, labels, truth = compute_together(X, labels, truth)
     if is_mixed(X):
         X, allow_missing = embed_table(KPrototypes(1, n_jobs=n_jobs).fit(X), X), True
     clustering = Clustering(

@@ -141,7 +141,7 @@ def _measure_block(block: Block) -> isa.kernels.Statistics:
 def _densities(
     block: Block, mixture: Mixture, request: Request, gaps: Gaps
 ) -> isa.kernels.Densities:
-    X, weights, _, n_jobs = block
+    X, weights, n_jobs = block.X, block.weights, block.n_jobs
     n_components, n_features = mixture.means.shape
     factors = mixture.form.expand(mixture.factors, n_features)
     diagonals = factors if factors.ndim == 2 else factors.diagonal(axis1=1, axis2=2)

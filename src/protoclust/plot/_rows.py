@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.categories import Table
 from protoclust._data.frames import column_names
 from protoclust._data.indicators import Indicators, is_mixed
@@ -27,6 +28,7 @@ class LabelledRows:
     """
 
     def __init__(self, X: Any, labels: Any, names: Sequence[str] | None = None) -> None:
+        X, labels = compute_together(X, labels)
         table = Table(X) if is_mixed(X) else None
         self._indicators = Indicators(table, _MOST_CATEGORIES) if table else None
         self.X = self._encode(X, "X")

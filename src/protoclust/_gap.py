@@ -73,15 +73,13 @@ def sample_table(rows: NDArray[np.float64], model: Any) -> GapSample | None:
 def read_table(X: Any, is_categorical: NDArray[np.bool_]) -> NDArray[np.float64]:
     """A table as a matrix, with its categories numbered and NaN in its missing cells."""
     table = Table(X)
-    columns = [_read(table, position, kind) for position, kind in enumerate(is_categorical)]
-    return np.array(columns, np.float64).T
-
-
-def _read(table: Table, position: int, is_categorical: bool) -> NDArray[Any]:
-    if not is_categorical:
-        return table.numbers(position)
-    indices, categories = table.learn_codes(position)
-    return np.where(np.array([value is None for value in categories])[indices], np.nan, indices)
+    columns = [
+        table.learn_codes(position)[0] if flag else table.numbers(position)
+        for position, flag in enumerate(is_categorical)
+    ]
+    rows = np.array(columns, np.float64).T
+    rows[(rows < 0) & is_categorical] = np.nan
+    return rows
 
 
 def _group(column: NDArray[Any], is_categorical: bool) -> NDArray[np.int64]:

@@ -16,6 +16,8 @@ from scipy import optimize, sparse, special
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
+from protoclust._data.categories import Table, commonest
+from protoclust._data.encoding import Encoding
 from protoclust._engine.blas import serial_blas
 from protoclust.batch import fit_many
 from protoclust.kmeans import KMeans
@@ -133,10 +135,12 @@ class StructureTest:
     def _one_hot_blocks(self) -> list[Floats]:
         blocks = []
         for codes in self.categories.T:
-            values, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+            table = Table(codes[:, None])
+            places, values = table.learn_codes(0)
             if len(values) > 1:
-                common = values[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]]
-                blocks.append((codes[:, None] == common) * np.sqrt(self.gamma / 2))
+                encoding = Encoding({0: commonest(places, values, _MOST_CATEGORIES)}, one_hot=True)
+                block = encoding.encode_sparse(table.read(encoding), np.sqrt(self.gamma / 2))
+                blocks.append(block.toarray())
         return blocks if self.gamma else []
 
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from protoclust._data.blocks import is_dask
 from protoclust._data.categories import Table
+from protoclust._data.kinds import Kind
 from protoclust._data.labels import check_labels, encode_labels, sort_labels, sort_rows
 from protoclust._engine.parameters import check_integer
-from protoclust._engine.report import Report, format_number, format_share
+from protoclust._engine.report import Report, format_duration, format_number, format_share
 
 Floats = NDArray[np.float64]
 Entry = dict[str, Any]
@@ -21,6 +22,7 @@ Entry = dict[str, Any]
 _MOST_TRAITS, _LEAST_EFFECT = 3, 0.2
 FEW_CATEGORIES = 8  # A column with more lists each cluster's commonest and most telling ones.
 _COMMONEST = 3
+SECONDS = {"unit": "seconds"}  # which the entries of a column of durations also have
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Description(Report):
         share), "overall" (the same of all clusters together), "effect" and "observed" (how many of
         the cluster's rows have a value there). The effect, from -1 to 1, is Cliff's delta against
         the other clusters' rows, which for a category is the difference of the two shares.
+        Durations are in seconds, and their entries also have "unit".
     n_unassigned : int
         The rows with the label -1, which are left out.
     left_out : list
@@ -173,13 +176,13 @@ def _profile(
     if is_categorical:
         codes, values = table.learn_codes(position)
         found = _profile_categories(codes[groups.order], values, groups.runs, distances)
+    elif table.kinds[position] in (Kind.DATES, Kind.NESTED):
+        return None
     else:
-        try:
-            numbers = table.numbers(position)
-        except TypeError:
-            return None
-        found = _profile_numbers(numbers[groups.order].astype(np.float64), groups.runs, distances)
-    return list(found), distances
+        numbers = table.numbers(position)[groups.order].astype(np.float64)
+        found = _profile_numbers(numbers, groups.runs, distances)
+    unit = SECONDS if table.kinds[position] is Kind.DURATIONS and not is_categorical else {}
+    return [(cluster, entry | unit) for cluster, entry in found], distances
 
 
 def _profile_numbers(
@@ -205,12 +208,12 @@ def _profile_numbers(
 def _profile_categories(
     codes: NDArray[np.int32], values: list[Any], runs: list[slice], distances: Floats
 ) -> Iterator[tuple[int, Entry]]:
-    n_values = len(values) - (values[-1] is None)  # The code of a gap is the last.
-    totals = np.bincount(codes, minlength=n_values)[:n_values]
+    n_values = len(values)
+    totals = np.bincount(codes[codes >= 0], minlength=n_values)
     n_seen = int(totals.sum())
     distances[:] = 1
     for cluster, run in enumerate(runs):
-        counts = np.bincount(codes[run], minlength=n_values)[:n_values]
+        counts = np.bincount(codes[run][codes[run] >= 0], minlength=n_values)
         if not (n_own := int(counts.sum())):
             continue
         shares = counts / n_own
@@ -252,8 +255,15 @@ def _traits(entries: list[Entry]) -> list[Entry]:
 
 def show_trait(trait: Entry) -> list[str]:
     """What the trait is, its value in the cluster, and its value overall."""
-    column, figures = trait["column"], (trait["value"], trait["overall"])
+    column, figures = trait["column"], [show_figure(trait, key) for key in ("value", "overall")]
     name = f"column {column}" if isinstance(column, int) else column
     if trait["category"] is None:
-        return [f"{'high' if trait['effect'] > 0 else 'low'} {name}", *map(format_number, figures)]
-    return [f"{name} = {trait['category']}", *map(format_share, figures)]
+        return [f"{'high' if trait['effect'] > 0 else 'low'} {name}", *figures]
+    return [f"{name} = {trait['category']}", *figures]
+
+
+def show_figure(entry: Entry, key: str) -> str:
+    """An entry's "value" or "overall", as a share, a duration or a plain number."""
+    if entry["category"] is not None:
+        return format_share(entry[key])
+    return (format_duration if "unit" in entry else format_number)(entry[key])

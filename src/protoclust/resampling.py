@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from protoclust._data.blocks import is_dask
+from protoclust._data.frames import unpack
 from protoclust._data.sampling import take_rows
 from protoclust._engine.parameters import RandomStateLike, check_integer, draw_seed
 from protoclust._engine.pipelines import split_pipeline
@@ -79,6 +80,7 @@ def stability(
     n_rounds = check_integer("n_rounds", n_rounds, 1)
     if is_dask(X):
         raise TypeError("stability needs X in memory: pass a sample of the Dask collection.")
+    X = unpack(X)
     rng = np.random.default_rng(seed := draw_seed(random_state))
     is_fitted = _is_fitted(estimator)
     if is_fitted and isinstance(estimator, Pipeline):

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from protoclust._data.blocks import is_dask
 from protoclust._data.categories import is_mixed
+from protoclust._data.frames import unpack
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
 from protoclust._engine.pipelines import split_pipeline
 from protoclust._engine.progress import progress
@@ -139,6 +140,7 @@ def choose_k(
     if not ks:
         raise ValueError("ks is empty: there is no k to choose from.")
     criterion = check_choice("criterion", criterion, ("auto", *CRITERIA))
+    X = unpack(X)
     if estimator is None:
         estimator = KPrototypes() if is_mixed(X) else KMeans()
     steps, template, X = split_pipeline(estimator, X, sample_weight)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,32 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
 from protoclust._data import frames
+from protoclust._data.encoding import MISSING, UNSEEN, Encoding
+from protoclust._data.kinds import Kind
 from protoclust._data.labels import factorize, is_missing
 
-UNSEEN = -1
+NUMERIC, CATEGORICAL = (Kind.NUMBERS, Kind.DURATIONS), (Kind.CATEGORIES, Kind.TEXT, Kind.BYTES)
 
 
 class Table:
     """The columns of a DataFrame, an array or a list of rows, each with its own type."""
 
     def __init__(self, X: Any) -> None:
-        self.names = frames.column_names(X)
+        self.names = frames.column_names(X := frames.unpack(X))
         self.columns = frames.read_columns(X) if frames.is_frame(X) else list(_as_array(X).T)
         self.shape = (len(self.columns[0]) if self.columns else 0, len(self.columns))
         if 0 in self.shape:
             raise ValueError(f"X has shape {self.shape}, but needs a row and a column at least.")
 
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return list(map(frames.kind_of, self.columns))
+
     def find_categorical(self, categorical: Any) -> NDArray[np.bool_]:
         """Which columns `categorical` stands for: "auto", None, names, positions or a mask."""
         width = self.shape[1]
         if isinstance(categorical, str) and categorical == "auto":
-            return np.array([frames.holds_categories(column) for column in self.columns])
+            return np.array([kind in CATEGORICAL for kind in self.kinds])
         if categorical is not None and np.ndim(categorical) != 1:
             raise ValueError(
                 "categorical must be 'auto', None, or a list of column names, positions or "
@@ -53,21 +60,42 @@ class Table:
     def learn_codes(self, position: int) -> tuple[NDArray[np.int32], list[Any]]:
         """A categorical column's codes, and the plain values they stand for.
 
-        The values are sorted, numbers first. Missing cells share one category, None, the last.
+        The values are sorted, numbers first.
         """
         codes, distinct = self._factorize(position)
         categories = [value for value in dict.fromkeys(distinct) if value is not None]
         categories.sort(key=lambda value: (type(value) is bytes, type(value) is str, value))
-        if None in distinct:
-            categories.append(None)
         return _recode(codes, distinct, categories), categories
 
     def codes(self, position: int, categories: list[Any]) -> NDArray[np.int32]:
-        """Each cell's place in `categories`, or UNSEEN."""
+        """Each cell's code. A gap is MISSING, unless None is one of the `categories`."""
         return _recode(*self._factorize(position), categories)
 
+    def read(self, encoding: Encoding) -> list[NDArray[Any]]:
+        """The numbers or codes of the features of `encoding`, which are named by position."""
+        return [
+            self.numbers(position) if values is None else self.codes(position, values)
+            for position, values in encoding.features.items()
+        ]
+
+    def learn_one_hot(self, most: int | None = None) -> Encoding:
+        """The encoding of the numbers, and then of each column's `most` usual categories.
+
+        Dates and nested values are left out, as is text that differs in every row of a long table.
+        """
+        features: dict[int, list[Any] | None]
+        features = {position: None for position, kind in enumerate(self.kinds) if kind in NUMERIC}
+        for position in np.flatnonzero(self.find_categorical("auto")).tolist():
+            codes, values = self.learn_codes(position)
+            if 0 < len(values) < max(int((codes >= 0).sum()), 20):
+                features[position] = commonest(codes, values, most)
+        return Encoding(features, one_hot=True)
+
     def _factorize(self, position: int) -> tuple[NDArray[np.int32], list[Any]]:
-        codes, distinct = factorize(frames.read_cells(self.columns[position]))
+        try:
+            codes, distinct = factorize(frames.read_cells(self.columns[position]))
+        except TypeError as error:
+            raise TypeError(f"{self._title(position)} cannot hold categories. {error}") from None
         return codes, [_plain(value) for value in distinct]
 
     def _position(self, item: Any) -> int:
@@ -82,15 +110,29 @@ class Table:
         return f"Column {position if self.names is None else self.names[position]!r} of X"
 
 
+def commonest(codes: NDArray[np.int32], categories: list[Any], most: int | None) -> list[Any]:
+    """The `most` usual categories, in their own order."""
+    usual = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:most]
+    return [categories[code] for code in np.sort(usual)]
+
+
 def is_mixed(X: Any) -> bool:
     """Whether X is a table with a column that holds categories, which cannot be read as numbers."""
-    if frames.is_frame(X):
-        columns = frames.read_columns(X)
-    elif isinstance(X, (list, tuple, np.ndarray)) and np.asarray(X).dtype.kind in "OSUT":
-        columns = list(_as_array(X).T)
-    else:
-        return False
-    return any(frames.holds_categories(each) and not _reads_as_numbers(each) for each in columns)
+    return any(kind in CATEGORICAL and not _reads_as_numbers(each) for each, kind in _inspect(X))
+
+
+def holds_only_numbers(X: Any) -> bool:
+    """Whether X is a matrix, or a table whose columns are all declared as numbers or durations."""
+    return all(kind in NUMERIC for _, kind in _inspect(X))
+
+
+def _inspect(X: Any) -> list[tuple[Any, Kind]]:
+    """A table's columns with their kinds. A matrix of numbers has none that need a look."""
+    is_array = isinstance(X := frames.unpack(X), (list, tuple, np.ndarray))
+    if not (frames.is_frame(X) or (is_array and np.asarray(X).dtype.kind in "OSUT")):
+        return []
+    table = Table(X)
+    return list(zip(table.columns, table.kinds, strict=True))
 
 
 def _reads_as_numbers(column: Any) -> bool:
@@ -103,7 +145,7 @@ def _reads_as_numbers(column: Any) -> bool:
 
 def _as_array(X: Any) -> NDArray[Any]:
     if np.ma.is_masked(X):
-        X = np.where(X.mask, None, X.data)
+        X = np.where(X.mask, np.array(None, X.dtype if X.dtype.kind in "mM" else object), X.data)
     if isinstance(X, (list, tuple)) and np.asarray(X).dtype.kind in "SU":
         X = np.array(X, object)  # or its numbers would become strings
     array: NDArray[Any] = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
@@ -122,5 +164,5 @@ def _plain(value: Any) -> Any:
 def _recode(
     codes: NDArray[np.int32], distinct: list[Any], categories: list[Any]
 ) -> NDArray[np.int32]:
-    places = {value: place for place, value in enumerate(categories)}
+    places = {None: MISSING} | {value: place for place, value in enumerate(categories)}
     return np.array([places.get(value, UNSEEN) for value in distinct], np.int32)[codes]

@@ -1,13 +1,13 @@
 """The one reader of DataFrames: pandas, polars, pyarrow and any other that Narwhals knows.
 
-A *column* here is a Narwhals series, a one-dimensional NumPy array, or pandas' text or categories.
+A *column* here is a one-dimensional NumPy array, an Arrow array, a polars series, or a pandas
+series of one of pandas' own types.
 """
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
-from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -18,18 +18,29 @@ from narwhals.dependencies import (
     is_pandas_dataframe,
     is_pandas_like_dataframe,
     is_polars_dataframe,
+    is_polars_series,
+    is_pyarrow_chunked_array,
 )
 from numpy.typing import NDArray
 
+from protoclust._data.kinds import Kind, kind_of_cells, kind_of_type
 from protoclust._data.labels import is_missing
+from protoclust._data.tensors import from_tensor
 from protoclust._data.vectors import find_lists, may_hold_lists, read_vectors
+from protoclust._engine.extras import require
 
-_ALONE = " To cluster a column of vectors, pass it alone."
+_SECOND = np.timedelta64(1, "s")
 
 
 def is_frame(X: Any) -> bool:
-    """Whether X is a DataFrame in memory, or a column of lists."""
-    return (type(X) is not np.ndarray and is_into_dataframe(X)) or find_lists(X) is not None
+    """Whether X is a DataFrame in memory."""
+    return type(X) is not np.ndarray and is_into_dataframe(X)
+
+
+def unpack(X: Any, name: str = "X") -> Any:
+    """A tensor or a lone column of vectors as an array of its own type. Anything else as it is."""
+    lists = find_lists(X := from_tensor(X))
+    return X if lists is None else read_vectors(lists, lambda row: f"{name}[{row}]")
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -42,79 +53,71 @@ def column_names(X: Any) -> list[Any] | None:
 
 
 def read_columns(frame: Any) -> list[Any]:
-    """A DataFrame's columns, in order."""
-    if find_lists(frame) is not None:
-        return list(read_matrix(frame).T)
+    """A DataFrame's columns, in order. None is converted."""
     if not is_pandas_like_dataframe(frame):
-        return list(nw.from_native(frame, eager_only=True).iter_columns())
+        return [each.to_native() for each in nw.from_native(frame, eager_only=True).iter_columns()]
     return [_read_pandas_column(column) for _, column in frame.items()]
 
 
-def read_matrix(frame: Any, name: str = "X") -> Any:
-    """A DataFrame of numbers as a matrix, with NaN in its missing cells. Sparse stays sparse.
+def kind_of(column: Any) -> Kind:
+    """What a column holds. Text that spells vectors counts as the lists that it stands for."""
+    declared = kind_of_type(column.type if is_pyarrow_chunked_array(column) else column.dtype)
+    kind = declared or kind_of_cells(_to_numpy(column))
+    return Kind.NESTED if kind is Kind.TEXT and find_lists(column) is not None else kind
 
-    A single column of lists gives their matrix, in their element type.
+
+def read_matrix(X: Any, name: str = "X") -> Any:
+    """A DataFrame, a tensor, vectors or durations as a matrix of numbers, with NaN in its gaps.
+
+    A frame that is sparse about 0 stays sparse. Any other X is returned as it is.
     """
-    if (lists := find_lists(frame)) is not None:
-        return read_vectors(lists, lambda row: f"{name}[{row}]")
+    if not is_frame(X := unpack(X, name)):
+        first = np.asarray(X[:1]) if isinstance(X, (list, tuple)) else X
+        if isinstance(first, np.ndarray) and first.dtype.kind in "mM":
+            return read_numbers(np.asanyarray(X), f"{name} must hold real numbers")
+        return X
     # Converting pandas' plain columns one by one would take longer than a small fit.
-    if is_pandas_dataframe(frame) and all(map(is_plain_number, types := set(frame.dtypes))):
-        return frame.to_numpy(common_float_type(*types))
-    if is_pandas_dataframe(frame) and hasattr(getattr(frame, "sparse", None), "to_coo"):
-        return frame.sparse.to_coo()
-    if is_polars_dataframe(frame) and all(dtype.is_float() for dtype in frame.dtypes):
-        return frame.to_numpy()  # which copies on all cores
+    if is_pandas_dataframe(X) and all(map(is_plain_number, types := set(X.dtypes))):
+        return X.to_numpy(common_float_type(*types))
+    if is_pandas_dataframe(X) and all(map(_is_sparse_about_zero, types)):
+        return X.sparse.to_coo()
+    if is_polars_dataframe(X) and all(str(dtype) in ("Float32", "Float64") for dtype in X.dtypes):
+        return X.to_numpy()  # which copies on all cores
     columns = [
         read_numbers(column, f"{name} must hold real numbers, but column {title!r} does not")
-        for title, column in zip(column_names(frame) or (), read_columns(frame), strict=True)
+        for title, column in zip(column_names(X) or (), read_columns(X), strict=True)
     ]
     return np.array(columns, common_float_type(*{column.dtype for column in columns})).T
 
 
 def read_numbers(column: Any, complaint: str) -> NDArray[Any]:
-    """A column as plain numbers, with NaN in its missing cells. Errors start with `complaint`."""
-    if isinstance(column, nw.Series):
-        if column.dtype.is_temporal() or column.dtype.is_nested():
-            advice = _ALONE if isinstance(column.dtype, (nw.List, nw.Array)) else ""
-            raise TypeError(f"{complaint}: it holds {column.dtype}, not real numbers.{advice}")
-        if column.dtype == nw.Decimal:  # By way of text, each becomes the nearest float.
-            column = column.cast(nw.String).cast(nw.Float64)
-        column = column.to_numpy()
-    if column.dtype.kind in "cmM":
-        raise TypeError(f"{complaint}: it holds {column.dtype}, not real numbers.")
-    if is_plain_number(column.dtype):
+    """A column as plain numbers, with NaN in its missing cells. Errors start with `complaint`.
+
+    Durations become seconds, whatever their unit.
+    """
+    if is_plain_number(getattr(column, "dtype", None)):
         return np.asarray(column)
+    if (kind := kind_of(column)) in (Kind.DATES, Kind.NESTED):
+        advice = " To cluster a column of vectors, pass it alone." * (kind is Kind.NESTED)
+        raise TypeError(f"{complaint}: it holds {kind}, not real numbers.{advice}")
+    values = _to_numpy(column, as_numbers=True)
+    if values.dtype.kind == "c":
+        raise TypeError(f"{complaint}: it holds {values.dtype}, not real numbers.")
     try:
+        if kind is Kind.DURATIONS:
+            return _to_seconds(values)
+        if is_plain_number(values.dtype):
+            return values
         with suppress(TypeError):  # which pandas' NA raises
-            return np.asarray(column, float)
-        return np.array([np.nan if is_missing(cell) else cell for cell in column.tolist()], float)
-    except (ValueError, OverflowError) as error:
-        advice = "" if find_lists(column) is None else _ALONE
-        raise ValueError(f"{complaint}: {str(error).rstrip('.')}.{advice}") from None
+            return np.asarray(values, float)
+        return np.array([np.nan if is_missing(cell) else cell for cell in values.tolist()], float)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{complaint}: {str(error).rstrip('.')}.") from None
 
 
 def read_cells(column: Any) -> Any:
     """A column's own values, in a form that `labels.factorize` takes."""
-    if not isinstance(column, nw.Series):
-        return column
-    if column.implementation.is_pandas_like():
-        return column.to_native()
-    if column.dtype.is_integer() and column.null_count():  # As floats, large ones would merge.
-        return np.array(column.to_list(), object)
-    return column.to_numpy()
-
-
-def holds_categories(column: Any) -> bool:
-    """Whether a column holds single values other than numbers, dates and durations."""
-    if isinstance(column, nw.Series):
-        dtype = column.dtype
-        if not isinstance(dtype, (nw.Object, nw.Unknown)):
-            is_time = isinstance(dtype, (nw.Date, nw.Datetime, nw.Duration))
-            return not (dtype.is_numeric() or dtype.is_nested() or is_time)
-        column = column.to_numpy()
-    if not (isinstance(column, np.ndarray) and column.dtype == object):
-        return column.dtype.kind in "bOSUT"
-    return not all(_is_number(cell) or is_missing(cell) for cell in column)
+    return column if hasattr(column, "factorize") else _to_numpy(column)
 
 
 def is_plain_number(dtype: Any) -> bool:
@@ -127,13 +130,52 @@ def common_float_type(*types: Any) -> type[np.floating[Any]]:
     return np.float32 if types and np.result_type(*types) == np.float32 else np.float64
 
 
-def _read_pandas_column(column: Any) -> Any:
-    if isinstance(column.dtype, np.dtype):  # Narwhals would judge objects by the first few alone.
-        return column.to_numpy()
-    if column.dtype.name in ("str", "category"):  # Wrapping these slows a small fit by a fifth.
+def decode_arrow(column: Any) -> Any:
+    """An Arrow column with each value stored plainly, and not by a dictionary or in runs."""
+    arrow, kind = require("pyarrow", "cli"), column.type
+    if arrow.types.is_run_end_encoded(kind):
+        return decode_arrow(require("pyarrow.compute", "cli").run_end_decode(column))
+    if not arrow.types.is_dictionary(kind):
         return column
-    return nw.from_native(column, series_only=True)
+    if kind.value_type == arrow.string_view():  # polars writes these, and Arrow cannot index them.
+        column = column.cast(arrow.dictionary(kind.index_type, arrow.large_string()))
+    return column.cast(column.type.value_type)
 
 
-def _is_number(cell: Any) -> bool:
-    return isinstance(cell, (float, int, Decimal, Real)) and not isinstance(cell, bool)
+def _to_numpy(column: Any, as_numbers: bool = False) -> NDArray[Any]:
+    """Unless it is read `as_numbers`, no two values of a column are rounded to one."""
+    if is_polars_series(column):
+        is_wide = column.dtype.is_decimal() or str(column.dtype).endswith("Int128")
+        if is_wide and as_numbers:  # By way of text, each becomes the nearest float.
+            column = column.cast(str).cast(float)
+        elif not as_numbers and column.dtype.is_integer() and (is_wide or column.null_count()):
+            return np.array(column.to_list(), object)
+        return np.asarray(column.to_numpy())
+    if is_pyarrow_chunked_array(column):
+        column = decode_arrow(column)  # Arrow's own conversion loses a dictionary's nulls.
+        if as_numbers and str(column.type).startswith("decimal"):
+            column = column.cast("string").cast("float64")
+        elif not as_numbers and re.match("u?int", str(column.type)) and column.null_count:
+            return np.array(column.to_pylist(), object)
+        return np.asarray(column.to_numpy())
+    cells: NDArray[Any] = np.asanyarray(column)
+    return cells
+
+
+def _to_seconds(durations: NDArray[Any]) -> NDArray[np.float64]:
+    if durations.dtype == object:
+        cells = [None if is_missing(cell) else cell for cell in durations.tolist()]
+        durations = np.array(cells, "timedelta64[us]")
+    return np.asarray(np.ma.filled(durations / _SECOND, np.nan))
+
+
+def _read_pandas_column(column: Any) -> Any:
+    if hasattr(column.dtype, "pyarrow_dtype"):
+        return column.array.__arrow_array__()
+    is_array = isinstance(column.dtype, np.dtype) or hasattr(column.dtype, "fill_value")
+    return column.to_numpy() if is_array else column
+
+
+def _is_sparse_about_zero(dtype: Any) -> bool:
+    fill = getattr(dtype, "fill_value", None)
+    return not is_missing(fill) and is_plain_number(dtype.subtype) and fill == 0

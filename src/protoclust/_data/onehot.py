@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from protoclust._data.categories import UNSEEN, Table
+from protoclust._data.categories import Table
+from protoclust._data.encoding import Encoding
 from protoclust._data.mixed import known_cells, weighted_mean, weighted_sum
 from protoclust._data.validation import FloatArray, Weights
 from protoclust._engine.parameters import check_number
@@ -36,7 +36,11 @@ class Space:
         self.means, self.gamma = means, gamma
         if not (gamma or len(means)):
             raise ValueError("gamma is 0, which ignores categories, but X has no numeric column.")
-        self.starts = np.cumsum([0, *map(len, categories if gamma else [])], dtype=np.int64)
+        positions = np.flatnonzero(is_categorical).tolist()
+        blocks = dict(zip(positions, categories, strict=True)) if gamma else {}
+        numeric = dict.fromkeys(np.flatnonzero(~is_categorical).tolist())
+        self.encoding = Encoding(blocks | numeric, one_hot=True)
+        self.starts = np.cumsum([0, *map(len, blocks.values())], dtype=np.int64)
         # Without numbers the entries can be 1, which keeps the costs whole.
         self.hot, self.unit = (math.sqrt(gamma / 2), 1.0) if len(means) else (1.0, gamma / 2)
 
@@ -49,10 +53,7 @@ class Space:
         codes, categories, impurities, numbers, means, variances = [], [], [], [], [], []
         for position in np.flatnonzero(is_categorical).tolist():
             column, values = table.learn_codes(position)
-            if values[-1] is None:
-                values.pop()
-                column[column == len(values)] = UNSEEN
-            known, shares = _require_cells(table, position, column, column != UNSEEN, weights)
+            known, shares = _require_cells(table, position, column, column >= 0, weights)
             masses = np.bincount(known, shares)
             impurities.append(1 - np.square(masses / masses.sum()).sum())
             codes.append(column)
@@ -67,15 +68,11 @@ class Space:
             numbers.append(cells)
         gamma = _balance(variances, impurities) if gamma is None else gamma
         space = cls(is_categorical, categories, np.array(means), gamma)
-        return space, space._assemble(codes, numbers)
+        return space, space.encoding.encode_sparse((codes if gamma else []) + numbers, space.hot)
 
     def encode(self, table: Table) -> Any:
         """The rows of a table, as a sparse matrix."""
-        positions = zip(np.flatnonzero(self.is_categorical).tolist(), self.categories, strict=True)
-        codes = [table.codes(position, values) for position, values in positions]
-        return self._assemble(
-            codes, list(map(table.numbers, np.flatnonzero(~self.is_categorical).tolist()))
-        )
+        return self.encoding.encode_sparse(table.read(self.encoding), self.hot)
 
     def centres(self, values: Any, name: str) -> FloatArray:
         """Centres given in the table's own values, as dense points."""
@@ -125,26 +122,9 @@ class Space:
         positions = np.flatnonzero(self.is_categorical).tolist()
         for position, values in zip(positions, self.categories, strict=True):
             codes = table.codes(position, values)
-            counts = np.zeros((len(centres), len(values) + 1))  # The last column is for UNSEEN.
+            counts = np.zeros((len(centres), len(values) + 1))  # The last column is for the gaps.
             np.add.at(counts, (labels, codes), 1 if weights is None else weights)
             centres[:, position] = [values[mode] for mode in counts[:, :-1].argmax(axis=1)]
-
-    def _assemble(self, codes: list[Any], numbers: list[Any]) -> Any:
-        codes = codes if self.gamma else []
-        n_rows, width = len((codes or numbers)[0]), len(codes) + len(numbers)
-        values, columns = np.full((n_rows, width), self.hot), np.empty((n_rows, width), np.int32)
-        for block, column in enumerate(codes):  # A cell with no category stores a zero.
-            values[column == UNSEEN, block] = 0
-            columns[:, block] = np.maximum(column, 0) + int(self.starts[block])
-        for index, column in enumerate(numbers):
-            values[:, len(codes) + index] = column
-        columns[:, len(codes) :] = self.starts[-1] + np.arange(len(numbers))
-        # With int64 here, SciPy would widen the columns, and the kernels narrow them again.
-        ends = np.arange(
-            0, values.size + 1, width, dtype=np.int32 if values.size < 2**31 else np.int64
-        )
-        shape = (n_rows, int(self.starts[-1]) + len(numbers))
-        return sparse.csr_array((values.ravel(), columns.ravel(), ends), shape=shape)
 
 
 def _require_cells(

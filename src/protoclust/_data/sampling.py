@@ -35,12 +35,13 @@ def weighted_sample(weights: NDArray[np.float64], most: int, seed: int) -> NDArr
     return np.sort(order[ends[:-1].searchsorted(marks, side="right")])
 
 
-def take_rows(X: Any, rows: NDArray[np.intp]) -> Any:
+def take_rows(X: Any, rows: slice | NDArray[np.intp]) -> Any:
     """Some rows of an array, a sparse matrix, a DataFrame or a list, in the same kind of holder."""
     if is_pandas_like_dataframe(X):
-        return X.take(rows)
+        return X.iloc[rows]
     if is_frame(X):
         return nw.from_native(X, eager_only=True)[rows].to_native()
     if sparse.issparse(X):
         return X.tocsr()[rows]
-    return X[rows] if isinstance(X, np.ndarray) else [X[row] for row in rows.tolist()]
+    is_indexed = isinstance(X, np.ndarray) or isinstance(rows, slice)
+    return X[rows] if is_indexed else [X[row] for row in np.asarray(rows).tolist()]

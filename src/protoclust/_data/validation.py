@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from protoclust._data.frames import column_names, is_frame, is_plain_number, read_matrix
+from protoclust._data.frames import column_names, is_plain_number, read_matrix
+from protoclust._data.tensors import from_tensor
 from protoclust._engine import isa
 from protoclust._engine.threads import make_team
 
@@ -36,8 +37,7 @@ def check_matrix(
     # The common forms first: scikit-learn's checks take longer than a small fit.
     if _is_ready(X):
         return X
-    if is_frame(X):
-        X = read_matrix(X, name)
+    X = read_matrix(X, name)
     if keep_narrow and isinstance(X, np.ndarray) and is_narrow(X.dtype) and X.ndim == 2 and X.size:
         return as_plain(X, name=name)
     if type(X) is np.ndarray and _is_ready(X.T) and not X.flags.c_contiguous:
@@ -152,6 +152,7 @@ def check_weights(sample_weight: Any, n_rows: int, n_jobs: int | None = 1) -> We
     if sample_weight is None:
         return None
     weights: Any = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = from_tensor(weights)
     if not (type(weights) is np.ndarray and is_plain_number(weights.dtype)):
         check_unmasked(weights, "sample_weight")
         options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}

@@ -56,6 +56,15 @@ def format_number(value: float | None) -> str:
     return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def format_duration(seconds: float | None) -> str:
+    """A duration in the largest unit that it fills, such as "319 days" or "1.5 h"."""
+    if seconds is None:
+        return ""
+    units = {"days": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+    unit = next((unit for unit, size in units.items() if abs(seconds) >= size), "s")
+    return f"{format_number(seconds / units[unit])} {unit}"
+
+
 def format_share(share: float) -> str:
     """A whole percentage, which is 0% or 100% only if the share is."""
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"

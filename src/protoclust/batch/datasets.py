@@ -6,12 +6,14 @@ import copy
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat, zip_longest
+from itertools import islice, repeat, zip_longest
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+
+from protoclust._data.tensors import from_tensor
 
 # Each data set, its weights or None, and whether they are only lent: the source may overwrite them
 # as soon as it is asked for the next.
@@ -25,7 +27,7 @@ def pair_with_weights(datasets: Any, sample_weight: Any) -> tuple[list[Any] | No
     """The keys of the data sets, if they have any, and each set with its weights."""
     if hasattr(type(datasets), "shape") and len(datasets.shape) == 2:
         raise ValueError("datasets must be a 3-D array or a list of data sets, not one 2-D array.")
-    datasets, keys = _read_groups(datasets), None
+    datasets, keys = _read_groups(from_tensor(datasets)), None
     is_stored = all(isinstance(source, _STORED) for source in (datasets, sample_weight))
     if isinstance(datasets, Mapping):
         keys, datasets = list(datasets), datasets.values()
@@ -47,14 +49,24 @@ def _read_groups(datasets: Any) -> Any:
     """A group-by as a dict of frames without the columns that it is grouped by."""
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas and isinstance(datasets, pandas.api.typing.DataFrameGroupBy):
-        by = datasets.keys if isinstance(datasets.keys, list) else [datasets.keys]
-        names = [name for name in by if isinstance(name, (str, int, tuple))]
+        names = list(datasets.exclusions)  # These are the keys that pandas knows to be columns.
+        for key in datasets.keys if isinstance(datasets.keys, list) else [datasets.keys]:
+            if isinstance(key, (pandas.Series, np.ndarray, pandas.api.extensions.ExtensionArray)):
+                names += _find_key(datasets.obj, pandas.Series(key))
         return {key: frame.drop(columns=names, errors="ignore") for key, frame in datasets}
     if polars and isinstance(datasets, polars.dataframe.group_by.GroupBy):
-        by = [name for names in datasets.by for name in np.atleast_1d(names).tolist()]
-        names = [name for name in by if isinstance(name, str)]
+        keys = datasets.df.select(*datasets.by, **datasets.named_by)
+        names = [name for values in keys for name in _find_key(datasets.df, values)]
         return {key if len(key) > 1 else key[0]: frame.drop(names) for key, frame in datasets}
     return datasets
+
+
+def _find_key(frame: Any, values: Any) -> list[Any]:
+    """The column that holds a key's `values`, if any does. A key that is computed has none."""
+    if hasattr(frame, "index") and len(values) == len(frame):
+        values = values.set_axis(frame.index)
+    names = sorted(frame.columns, key=lambda name: name != values.name)
+    return list(islice((name for name in names if frame[name].equals(values)), 1))
 
 
 def _split_off(frame: Any, name: str) -> tuple[Any, Any]:
@@ -73,6 +85,7 @@ def _zip_weights(datasets: Iterable[Any], weights: Iterable[Any]) -> Iterator[tu
 
 def _copy_or_borrow(pair: tuple[Any, Any]) -> tuple[Any, Any, bool]:
     """An iterator may fill one buffer again and again, so what must wait for its fit is copied."""
+    pair = from_tensor(pair[0]), from_tensor(pair[1])
     if _count_bytes(pair) < _MOST_COPIED_BYTES:
         return *copy.deepcopy(pair), False
     return *pair, True

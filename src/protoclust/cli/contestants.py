@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.encoding import Encoding
 from protoclust._data.labels import factorize
 from protoclust.cli.printing import note
 from protoclust.comparison.grid import make_cells
@@ -21,7 +22,6 @@ from protoclust.tables.model import take_rows
 from protoclust.tables.scaling import least_variances, scale_matrix
 from protoclust.tables.schema.categories import read_classes
 from protoclust.tables.schema.columns import choose_features
-from protoclust.tables.schema.encoding import Encoding
 from protoclust.tables.schema.features import load_features, report_uses, require_features
 from protoclust.tables.schema.matrix import check_indicators, summarize
 

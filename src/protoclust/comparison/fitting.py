@@ -15,11 +15,10 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from numpy.typing import NDArray
 
 from protoclust._data.labels import check_labels
-from protoclust._data.sampling import sample
+from protoclust._data.sampling import sample, take_rows
 from protoclust._engine.threads import result_of
 from protoclust.comparison.estimators import configure, is_classifier, own_k
 from protoclust.comparison.memory import watch_peak
-from protoclust.comparison.spaces import take
 
 _HELD_OUT = 0.3
 _WARM_UP_ROWS, _WARM_UP_CLUSTERS = 1000, 64
@@ -38,7 +37,7 @@ def fit(model: Any, X: Any, truth: Any, seed: int) -> Fit:
     """Fit `model` itself, and label the rows."""
     if is_classifier(model):
         is_held = hold_out(truth, seed)
-        training, X = take(X, np.flatnonzero(~is_held)), take(X, np.flatnonzero(is_held))
+        training, X = take_rows(X, np.flatnonzero(~is_held)), take_rows(X, np.flatnonzero(is_held))
         start = time.perf_counter()
         labels = model.fit(training, truth[~is_held]).predict(X)
     else:
@@ -90,7 +89,7 @@ def _warm_up_and_fit(model: Any, data: Path, seed: int) -> Fit:
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         rows = sample(X.shape[0], _WARM_UP_ROWS, seed=0)
         small = configure(model, min(own_k(model) or 1, _WARM_UP_CLUSTERS), seed)
-        fit(small, take(X, rows), None if truth is None else truth[rows], seed)
+        fit(small, take_rows(X, rows), None if truth is None else truth[rows], seed)
     peak = watch_peak()
     result = fit(model, X, truth, seed)
     result.costs["peak_mb"] = peak() / 1e6

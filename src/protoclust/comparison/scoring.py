@@ -13,9 +13,8 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from protoclust._data.labels import factorize, sort_rows
-from protoclust._data.sampling import SAMPLE_SIZE, sample
+from protoclust._data.sampling import SAMPLE_SIZE, sample, take_rows
 from protoclust._engine.threads import count_threads
-from protoclust.comparison.spaces import take
 from protoclust.metrics import adjusted_rand_score
 from protoclust.metrics.evaluation import INTERNAL, evaluate, external_scores
 
@@ -33,7 +32,7 @@ def score_labels(
     scores = {} if truth is None else external_scores(truth, labels, n_jobs)
     if X is not None:
         rows = sample(len(labels), SAMPLE_SIZE, seed=0)
-        X, labels = take(X, rows), labels[rows]
+        X, labels = take_rows(X, rows), labels[rows]
         has_gaps = isinstance(X, np.ndarray) and bool(np.isnan(X).any())
         if has_gaps:
             is_observed = ~np.isnan(X).all(axis=1)

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import joblib
-import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -15,9 +14,16 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_array
 
 from protoclust._data.blocks import is_dask
-from protoclust._data.categories import Table
-from protoclust._data.frames import column_names, is_frame, read_cells, read_columns
-from protoclust._data.indicators import Indicators, is_mixed
+from protoclust._data.categories import Table, holds_only_numbers
+from protoclust._data.frames import (
+    column_names,
+    is_frame,
+    kind_of,
+    read_cells,
+    read_columns,
+    read_matrix,
+    unpack,
+)
 from protoclust._data.labels import check_labels, encode_labels, factorize
 from protoclust._engine.parameters import check_choice
 from protoclust.preparation import learn_preparation
@@ -46,8 +52,8 @@ def make_dataset(name: str | None, X: Any, truth: Any, space: Any, has_pipeline:
     """Check the rows and their classes, and find their points in `space`."""
     if is_dask(X):
         raise TypeError("compare needs X in memory: compare on a sample of the Dask collection.")
-    if not hasattr(X, "shape"):
-        X = np.asarray(X) if np.asarray(X).dtype.kind in "biuf" else np.asarray(X, object)
+    if not hasattr(X := unpack(X), "shape"):
+        X = np.asarray(X) if np.asarray(X).dtype.kind in "biufm" else np.asarray(X, object)
     if len(X.shape) != 2 or not X.shape[0]:
         raise ValueError(f"X must be a matrix with a row at least, not of shape {X.shape}.")
     X = X.tocsr() if hasattr(X, "tocsr") else X
@@ -66,13 +72,6 @@ def prepare_numbers(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     return learn_preparation(numbers).apply(numbers) if numbers.size else numbers
 
 
-def take(X: Any, rows: slice | NDArray[np.intp]) -> Any:
-    """Some rows of a matrix or of any library's frame, in the same type."""
-    if nw.dependencies.is_pandas_like_dataframe(X):  # Narwhals refuses repeated column names.
-        return X.iloc[rows]
-    return nw.to_native(nw.from_native(X, pass_through=True)[rows], pass_through=True)
-
-
 def _find_space(X: Any, space: Any, has_pipeline: bool) -> tuple[str, Any]:
     if hasattr(space, "fit_transform"):
         return type(space).__name__, _as_points(clone(space).fit_transform(X), "space")
@@ -84,7 +83,7 @@ def _find_space(X: Any, space: Any, has_pipeline: bool) -> tuple[str, Any]:
         if space is not None:
             raise ValueError("A sparse matrix has no prepared space. Pass a transformer as space.")
         return "raw", _as_points(X, "X") if np.isfinite(X.data).all() else None
-    if space is None and not has_pipeline and not is_mixed(X):
+    if space is None and not has_pipeline and holds_only_numbers(X):
         points = _as_points(X, "X", ensure_all_finite=False)
         if np.isfinite(points).all():
             return "raw", points
@@ -93,17 +92,19 @@ def _find_space(X: Any, space: Any, has_pipeline: bool) -> tuple[str, Any]:
 
 def _prepare(X: Any) -> tuple[str, Any]:
     table = Table(X)
-    numbers, indicators = Indicators(table).encode(table)
-    numbers = prepare_numbers(numbers)
-    if indicators.shape[1] > _MOST_DENSE_INDICATORS:  # In a sparse matrix, a gap is 0: the mean.
-        name = "prepared, with gaps at the mean" if np.isnan(numbers).any() else "prepared"
-        return name, sparse.hstack([sparse.csr_array(np.nan_to_num(numbers)), indicators], "csr")
-    points = np.hstack([numbers, indicators.toarray()])
-    return "prepared", points if points.size else None
+    if not (encoding := table.learn_one_hot()).width:
+        return "prepared", None
+    columns, n_numeric = table.read(encoding), int(encoding.is_number.sum())
+    numbers = prepare_numbers(np.array(columns[:n_numeric], np.float64).T)
+    if encoding.width - n_numeric <= _MOST_DENSE_INDICATORS:
+        return "prepared", encoding.encode([*numbers.T, *columns[n_numeric:]])
+    name = "prepared, with gaps at the mean" if np.isnan(numbers).any() else "prepared"
+    return name, encoding.encode_sparse([*np.nan_to_num(numbers).T, *columns[n_numeric:]])
 
 
 def _as_points(X: Any, name: str, **options: Any) -> Any:
-    return check_array(X, accept_sparse="csr", input_name=name, **options)
+    X, types = read_matrix(X, name), (np.float64, np.float32)
+    return check_array(X, accept_sparse="csr", dtype=types, input_name=name, **options)
 
 
 def _content(X: Any) -> Any:
@@ -111,7 +112,7 @@ def _content(X: Any) -> Any:
     if sparse.issparse(X):
         return X.shape, X.data, X.indices, X.indptr
     if is_frame(X):
-        columns = [(str(column.dtype), read_cells(column)) for column in read_columns(X)]
+        columns = [(kind_of(column), read_cells(column)) for column in read_columns(X)]
         return column_names(X), [(kind, _content(np.asarray(cells))) for kind, cells in columns]
     if X is not None and X.dtype == object:
         codes, distinct = factorize(X.ravel())

@@ -102,7 +102,7 @@ class MinkovDM(TransformerMixin, BaseEstimator):
         row_weights = check_weights(sample_weight, len(y))
         labels, classes = sort_labels(*encode_labels(y, "y"))
         is_categorical = table.find_categorical(self.categorical)
-        learned = [table.learn_codes(int(column)) for column in np.flatnonzero(is_categorical)]
+        learned = [_learn_codes(table, int(column)) for column in np.flatnonzero(is_categorical)]
         shares = [_shares(codes, len(values), labels, row_weights) for codes, values in learned]
         numeric = map(table.numbers, np.flatnonzero(~is_categorical).tolist())
         means = [
@@ -163,8 +163,8 @@ class MinkovDM(TransformerMixin, BaseEstimator):
             embedded[:, starts[at]] = np.where(np.isnan(numbers), mean, numbers)
         categorical = np.flatnonzero(mask).tolist()
         for at, values, shares in zip(categorical, self.categories_, all_shares, strict=True):
-            # The code of an unseen category, -1, picks the shares of all rows.
-            embedded[:, starts[at] : starts[at] + widths[at]] = shares[table.codes(at, values)]
+            codes = np.maximum(table.codes(at, values), -1)  # The last shares are of all rows.
+            embedded[:, starts[at] : starts[at] + widths[at]] = shares[codes]
         return embedded
 
     def _checked_shares(self) -> list[NDArray[np.float64]]:
@@ -188,6 +188,14 @@ class MinkovDM(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _learn_codes(table: Table, position: int) -> tuple[NDArray[np.int32], list[Any]]:
+    """A column's codes and categories, of which the last is None if it has gaps."""
+    codes, values = table.learn_codes(position)
+    if (is_gap := codes < 0).any():
+        codes[is_gap], values = len(values), [*values, None]
+    return codes, values
 
 
 def _shares(

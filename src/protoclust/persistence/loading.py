@@ -64,7 +64,9 @@ class _Reader:
             raise _Refusal("is not a protoclust model: it has no header")
         if any(member.compress_type != zipfile.ZIP_STORED for member in self.archive.infolist()):
             raise _Refusal("has been compressed, and a model file must stay as it was saved")
-        header = json.loads(self.array("header", MOST_HEADER_BYTES).tobytes())
+        # The parser looks for Ctrl-C only when it calls a function that is written in Python.
+        text = self.array("header", MOST_HEADER_BYTES).tobytes()
+        header = json.loads(text, parse_float=lambda digits: float(digits))
         if header["format"] != FORMAT:
             raise _Refusal("is not a protoclust model")
         if header["version"] > VERSION:

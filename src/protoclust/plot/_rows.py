@@ -11,9 +11,8 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from protoclust._data.blocks import compute_together
-from protoclust._data.categories import Table
-from protoclust._data.frames import column_names
-from protoclust._data.indicators import Indicators, is_mixed
+from protoclust._data.categories import Table, holds_only_numbers
+from protoclust._data.frames import column_names, read_matrix
 from protoclust._data.labels import check_labels, encode_labels, sort_labels
 from protoclust.comparison.spaces import prepare_numbers
 from protoclust.plot._style import GREY, make_colours
@@ -31,6 +30,8 @@ class LabelledRows:
         X, labels = compute_together(X, labels)
         table = Table(X) if is_mixed(X) else None
         self._indicators = Indicators(table, _MOST_CATEGORIES) if table else None
+        table = None if holds_only_numbers(X) else Table(X)
+        self._encoding = table.learn_one_hot(_MOST_CATEGORIES) if table else None
         self.X = self._encode(X, "X")
         self._width = table.shape[1] if table else self.X.shape[1]
         encoded = encode_labels(check_labels(labels, "labels"), "labels")
@@ -42,7 +43,7 @@ class LabelledRows:
         given = [f"feature {index}" for index in range(self._width)] if given is None else given
         if len(given) != self._width:
             raise ValueError(f"names has {len(given)} entries, but X has {self._width} features.")
-        self.names = self._indicators.names(given) if self._indicators else given
+        self.names = self._encoding.titles(given) if self._encoding else given
 
     @property
     def is_noise(self) -> NDArray[np.bool_]:
@@ -83,15 +84,15 @@ class LabelledRows:
 
     def prepare(self, rows: Any) -> Any:
         """Some rows, with a mixed table's numbers on a par with its categories."""
-        if sparse.issparse(rows) or not self._indicators:
+        if sparse.issparse(rows) or not self._encoding:
             return rows
-        numbers, indicators = np.hsplit(rows, [len(self._indicators.numeric)])
+        numbers, indicators = np.hsplit(rows, [self._encoding.is_number.sum()])
         return np.hstack([prepare_numbers(numbers), indicators])
 
     def _encode(self, X: Any, name: str) -> Any:
-        if self._indicators:
-            numbers, indicators = self._indicators.encode(Table(X))
-            X = np.hstack([numbers, indicators.toarray()])
+        if self._encoding:
+            X = self._encoding.encode(Table(X).read(self._encoding))
+        X = read_matrix(X, name)
         gaps, types = sparse.issparse(X) or "allow-nan", (np.float64, np.float32)
         X = check_array(
             X, accept_sparse="csr", dtype=types, ensure_all_finite=gaps, input_name=name

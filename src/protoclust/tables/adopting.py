@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from protoclust._data.encoding import Features
 from protoclust.preparation import Preparation
 from protoclust.tables.io import cells
 from protoclust.tables.io.table import Columns
 from protoclust.tables.methods import METHODS
 from protoclust.tables.model import TableModel
-from protoclust.tables.schema.encoding import Features
 
 
 def as_table_model(fitted: Any) -> TableModel:

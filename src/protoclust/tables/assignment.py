@@ -11,10 +11,10 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.encoding import Float64Array
 from protoclust.tables.drift import Histograms, Tally
 from protoclust.tables.io.table import Source
 from protoclust.tables.scaling import Scaling
-from protoclust.tables.schema.encoding import Float64Array
 from protoclust.tables.schema.matrix import FeatureMatrix
 
 RowIndex = slice | NDArray[np.intp]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from protoclust._data.encoding import Encoding, Float64Array
 from protoclust._data.sampling import sample
 from protoclust.tables.scaling import Scaling, as_preparation
-from protoclust.tables.schema.encoding import Encoding, Float64Array
 
 LEAST_ROWS = 30  # Fewer training rows say too little of a distribution.
 _MOST_ROWS, _MOST_VALUES = 10_000, 2**18  # of the sample

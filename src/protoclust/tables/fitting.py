@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import protoclust
+from protoclust._data.encoding import Encoding, Float64Array
 from protoclust._data.sampling import sample
 from protoclust.selection import Selection
 from protoclust.tables.assignment import Assignment, Part
@@ -22,7 +23,6 @@ from protoclust.tables.model import TableModel, report_blank_rows, split_groups,
 from protoclust.tables.scaling import Scaler, explain, find_suspects, rescale, without_fill
 from protoclust.tables.schema.categories import read_classes
 from protoclust.tables.schema.columns import as_names
-from protoclust.tables.schema.encoding import Encoding, Float64Array
 from protoclust.tables.schema.features import report_uses
 from protoclust.tables.schema.matrix import summarize
 from protoclust.tables.starting import Recipe, Start, start_fit

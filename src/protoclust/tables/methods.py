@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 import protoclust
 from protoclust._data.blocks import is_dask, is_mapped
+from protoclust._data.encoding import Encoding, Features, Float64Array
 from protoclust._engine.extras import require
 from protoclust.tables.io.workspace import row_blocks
-from protoclust.tables.schema.encoding import Encoding, Features, Float64Array
 
 Labelled = tuple[NDArray[Any], NDArray[Any]]  # each row's centre, and its distance from it
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._data.blocks import is_dask
+from protoclust._data.encoding import Features, Float64Array
 from protoclust._engine.report import format_share
 from protoclust.preparation import Preparation
 from protoclust.tables.assignment import NO_CLUSTER, Assignment, Part, RowIndex
@@ -26,7 +27,6 @@ from protoclust.tables.opening import open_table
 from protoclust.tables.scaling import rescale, unscale
 from protoclust.tables.schema.categories import read_labels
 from protoclust.tables.schema.columns import IDENTIFIER, Roles, as_names, choose_features
-from protoclust.tables.schema.encoding import Features, Float64Array
 from protoclust.tables.schema.matrix import FeatureMatrix, find_vectors, load_matrix
 from protoclust.tables.schema.sentinels import clear_sentinels
 from protoclust.tables.schema.totals import refuse_totals

@@ -17,7 +17,7 @@ from protoclust._data.sampling import sample, weighted_sample
 from protoclust._engine.report import Report, format_number, format_share
 from protoclust._scoring import Scorer, limits_as_shares
 from protoclust._structure import VERDICTS
-from protoclust.description import FEW_CATEGORIES, Entry, describe, show_trait
+from protoclust.description import FEW_CATEGORIES, Entry, describe, show_figure, show_trait
 from protoclust.resampling import judge, stability
 from protoclust.selection import Selection
 from protoclust.tables.fitting import Fit, Group
@@ -115,12 +115,11 @@ def _tabulate(name: str, entries: list[Entry]) -> list[tuple[str, dict[int, str]
         cells = {e["cluster"]: f"{e['category']} {format_share(e['value'])}" for e in ascending}
         usual = max(entries, key=lambda entry: entry["overall"])
         return [(name, cells, f"{usual['category']} {format_share(usual['overall'])}")]
-    show: Any = format_number if None in lines else format_share
     return [
         (
             name if category is None else f"{name} = {category}",
-            {entry["cluster"]: show(entry["value"]) for entry in own},
-            show(own[0]["overall"]),
+            {entry["cluster"]: show_figure(entry, "value") for entry in own},
+            show_figure(own[0], "overall"),
         )
         for category, own in lines.items()
     ]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from protoclust._data.encoding import Float64Array
 from protoclust.tables.io.messages import listing
 from protoclust.tables.io.table import MOST_CATEGORIES, Source, StagedTable
 from protoclust.tables.methods import find_method
@@ -23,7 +24,6 @@ from protoclust.tables.schema.columns import (
     as_names,
     choose_features,
 )
-from protoclust.tables.schema.encoding import Float64Array
 from protoclust.tables.schema.features import load_features, require_features
 from protoclust.tables.schema.matrix import FeatureMatrix, Summary, load_weights
 

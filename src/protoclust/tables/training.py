@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import protoclust
 from protoclust._data.blocks import is_dask
+from protoclust._data.encoding import Float64Array
 from protoclust._data.sampling import sample
 from protoclust._engine.memory import available_memory
 from protoclust._scoring import limits_as_shares
@@ -23,7 +24,6 @@ from protoclust.tables.io.workspace import Workspace
 from protoclust.tables.methods import Method
 from protoclust.tables.remote import fit_remotely
 from protoclust.tables.scaling import Scaling, least_variances
-from protoclust.tables.schema.encoding import Float64Array
 from protoclust.tables.starting import Recipe
 
 _BYTES_PER_COPIED_CELL = 64  # the most that a method takes if it does not read rows in place

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.encoding import MISSING, UNSEEN
 from protoclust.tables.io import cells, numerals
 from protoclust.tables.io.messages import listing, quote
 from protoclust.tables.io.table import Source, StagedTable
 
 Key = Callable[[str], str]  # Texts with the same key are one name.
-MISSING, UNSEEN = -1, -2
 _ANSWERS = {"male", "female", "m", "f", "yes", "no", "y", "n", "true", "false"}
 
 

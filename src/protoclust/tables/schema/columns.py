@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.encoding import Features
 from protoclust.tables.io import cells, numerals
 from protoclust.tables.io.messages import listing, quote
 from protoclust.tables.io.table import MOST_CATEGORIES, Source, StagedTable, ValueCounts
 from protoclust.tables.schema.categories import merge_spellings
-from protoclust.tables.schema.encoding import Features
 
 IDENTIFIER, CONSTANT, EMPTY, DATES = "an identifier", "constant", "empty", "dates or times"
 INDEX = "the index"

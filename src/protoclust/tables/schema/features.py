@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from protoclust._data.encoding import Encoding, Features
 from protoclust.tables.io.messages import listing, quote
 from protoclust.tables.io.table import Source, StagedTable
 from protoclust.tables.schema import columns
 from protoclust.tables.schema.columns import CONSTANT, DATES, EMPTY, IDENTIFIER, Roles, as_names
-from protoclust.tables.schema.encoding import Encoding, Features
 from protoclust.tables.schema.matrix import FeatureMatrix, load_matrix
 from protoclust.tables.schema.sentinels import clear_sentinels, find_sentinels
 from protoclust.tables.schema.totals import refuse_totals

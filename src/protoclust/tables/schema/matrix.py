@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._data.blocks import is_dask
+from protoclust._data.encoding import UNSEEN, Encoding, Features, Float64Array
 from protoclust.tables.io import numerals
 from protoclust.tables.io.messages import count, listing, quote
 from protoclust.tables.io.table import ArrayTable, Source, StagedTable
 from protoclust.tables.io.workspace import Workspace, row_blocks
-from protoclust.tables.schema.categories import UNSEEN, look_up
-from protoclust.tables.schema.encoding import Encoding, Features, Float64Array
+from protoclust.tables.schema.categories import look_up
 
 MOST_INDICATORS = 2_000
 _LARGEST = 1e150  # so that squares stay finite
@@ -240,10 +240,10 @@ def _load_table(
         read |= {name: places[name][read[name]] for name in places}
         for strip in strips[block.start // height : -(-block.stop // height)]:
             start, stop = max(strip.start, block.start), min(strip.stop, block.stop)
-            columns = encoding.encode(read, slice(start - block.start, stop - block.start))
-            X[start:stop] = columns.T
+            own = slice(start - block.start, stop - block.start)
+            X[start:stop] = rows = encoding.encode([read[name][own] for name in encoding.features])
             if slice(start, stop) == strip:
-                parts[start] = Summary.of(columns)
+                parts[start] = Summary.of(rows.T)
         return {name: int((read[name] == UNSEEN).sum()) for name in places}
 
     counts = table.workspace.map(load, table.blocks)

@@ -1,0 +1,214 @@
+"""A column's declared type is believed, whichever library declares it."""
+
+import ctypes
+import datetime
+import sys
+from decimal import Decimal
+
+import ml_dtypes
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from protoclust import (
+    LVQ,
+    GaussianMixture,
+    KMeans,
+    KPrototypes,
+    MiniBatchKMeans,
+    choose_k,
+    compare,
+    describe,
+    distances,
+    fit_many,
+    stability,
+)
+from protoclust._data.categories import Table
+from protoclust._data.kinds import Kind
+from protoclust._data.validation import check_matrix
+from protoclust.comparison.spaces import make_dataset
+from tests.cli.shards import TRUTH, VECTORS, as_lists
+
+FRAMES = {
+    "pyarrow": lambda table: table,
+    "pandas": lambda table: table.to_pandas(),
+    "pandas on Arrow": lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": pl.from_arrow,
+}
+frames = pytest.mark.parametrize("convert", FRAMES.values(), ids=FRAMES)
+
+
+@frames
+def test_each_library_declares_the_same_kinds(convert):
+    columns = {
+        Kind.NUMBERS: [
+            pa.array([1, None], "uint8"),
+            [0.5, None],
+            [Decimal("0.1"), None],
+            [None] * 2,
+        ],
+        Kind.DURATIONS: [pa.array([1, None], pa.duration(unit)) for unit in ("s", "ns")],
+        Kind.CATEGORIES: [[True, None], pa.array(["a", None]).dictionary_encode()],
+        Kind.TEXT: [["a", None], pa.array(["a", None], pa.string_view())],
+        Kind.BYTES: [[b"a", None]],
+        Kind.DATES: [
+            [datetime.date(2020, 1, 1), None],
+            [datetime.time(1), None],
+            pa.array([1, None], pa.timestamp("ms", "UTC")),
+            pa.array(pd.array(["2020-01", None], "period[M]")),
+        ],
+        Kind.NESTED: [[[1, 2], None], [{"a": 1}, None], ["[0.1, 0.2]", None]],
+    }
+    for kind, own in columns.items():
+        table = pa.table({f"c{place}": cells for place, cells in enumerate(own)})
+        assert Table(convert(table)).kinds == [kind] * len(own)
+
+
+@frames
+def test_nulls_in_a_dictionary_are_missing(convert):
+    plans = pa.array(["a", None, "b", "b", None, "a"])
+    table = pa.table({"x": [0.0, 0, 9, 9, 9, 0], "plan": plans.dictionary_encode()})
+    frame, plain = convert(table), table.set_column(1, "plan", plans)
+    assert Table(frame).learn_codes(1)[0].tolist() == [0, -1, 1, 1, -1, 0]
+    model, expected = (KPrototypes(2, random_state=0).fit(X) for X in (frame, plain))
+    assert (model.inertia_, model.categories_) == (expected.inertia_, [["a", "b"]])
+    assert distances.MinkovDM().fit(frame, model.labels_).categories_ == [["a", "b", None]]
+    assert describe(frame, model.labels_).table == describe(plain, model.labels_).table
+    codes = pa.table({"code": pa.array([5, None, 7]).dictionary_encode()})
+    assert_array_equal(check_matrix(convert(codes)), [[5], [np.nan], [7]])
+
+
+@frames
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_durations_are_seconds(convert, unit):
+    waits = pa.array([-60, 180, None, 319 * 86400], pa.duration("s")).cast(pa.duration(unit))
+    frame = convert(pa.table({"wait": waits}))
+    assert_array_equal(check_matrix(frame), [[-60], [180], [np.nan], [319 * 86400]])
+    centres = KPrototypes(2, random_state=0).fit(frame).cluster_centers_
+    assert sorted(centres[:, 0]) == [60, 319 * 86400]
+    found = describe(frame, [0, 0, 0, 1])
+    assert (found.table[0]["value"], found.table[0]["unit"]) == (60, "seconds")
+    assert "1 min" in str(found)
+    assert "319 days" in str(found)
+
+
+def test_nat_in_an_array_is_missing():
+    X = np.array([[1, 1], [3, "NaT"], [90, 90]], "timedelta64[m]")
+    masked = np.ma.masked_equal([[1, 1], [3, 7], [90, 90]], 7).astype("timedelta64[m]")
+    for rows in (X, X.astype("timedelta64[ns]"), list(X), masked):
+        for model in (KMeans(2, allow_missing=True), KPrototypes(2)):
+            assert sorted(model.fit(rows).cluster_centers_.tolist()) == [[120, 60], [5400, 5400]]
+        with pytest.raises(ValueError, match="NaN"):
+            KMeans(2).fit(rows)
+    with pytest.raises(TypeError, match="dates"):
+        KMeans(2).fit(np.datetime64("2020") + X)
+
+
+@pytest.mark.parametrize("fill", [np.nan, 1.0])
+def test_sparse_frames_keep_their_fill_value(fill):
+    X = np.array([[fill, 2], [0, fill], [5, fill]])
+    frame = pd.DataFrame(X).astype(pd.SparseDtype(float, fill))
+    assert_array_equal(check_matrix(frame), X)
+    assert_array_equal(check_matrix(frame.assign(**{"2": 0.0}))[:, :2], X)
+    assert_allclose(KPrototypes(1).fit(frame).cluster_centers_[0].tolist(), np.nanmean(X, axis=0))
+
+
+@frames
+def test_half_floats(convert):
+    table = pa.table(
+        {"a": np.float16([0.5, 2]), "b": pa.array(np.float16([1, 0]), mask=np.array([False, True]))}
+    )
+    assert_array_equal(check_matrix(convert(table)), np.array([[0.5, 1], [2, np.nan]]), strict=True)
+    assert KPrototypes(1).fit(convert(table)).cluster_centers_.tolist() == [[1.25, 1]]
+
+
+def test_a_missing_category_is_a_gap_in_the_prepared_space():
+    frame = pd.DataFrame({"x": [0.0, 1, 2], "plan": ["a", None, "b"]})
+    points = make_dataset(None, frame, None, None, False).points
+    assert_array_equal(points[:, 1:], [[1, 0], [np.nan, np.nan], [0, 1]])
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@frames
+def test_vectors_are_a_matrix_to_compare_and_stability(convert, alone):
+    frame, model = convert(pa.table({"e": as_lists(VECTORS[:200])})), KMeans(3, random_state=0)
+    found, expected = (
+        (
+            compare(X, [model], n_seeds=1).table[0]["inertia"],
+            stability(model, X, n_rounds=2, random_state=0).jaccard.tolist(),
+        )
+        for X in (frame["e"] if alone else frame, VECTORS[:200])
+    )
+    assert found == expected
+
+
+SALES = {"shop": [1, 1, 1, 50, 50, 50], "price": [1.0, 3, 20, 5, 50, 60]}
+
+
+@pytest.mark.parametrize(
+    ("make", "group"),
+    [
+        (pl.DataFrame, lambda frame: frame.group_by(pl.col("shop"))),
+        (pl.DataFrame, lambda frame: frame.group_by([pl.col("shop").alias("key")])),
+        (pl.DataFrame, lambda frame: frame.group_by(key="shop")),
+        (pl.DataFrame, lambda frame: frame.group_by(frame["shop"])),
+        (pd.DataFrame, lambda frame: frame.groupby(frame.shop)),
+        (pd.DataFrame, lambda frame: frame.groupby(frame.shop.copy())),
+        (pd.DataFrame, lambda frame: frame.groupby(frame.shop.to_numpy())),
+        (pd.DataFrame, lambda frame: frame.groupby(pd.Grouper(key="shop"))),
+    ],
+)
+def test_the_key_of_a_group_by_is_left_out(make, group):
+    models = fit_many(KMeans(1), group(make(SALES)))
+    assert models[1].cluster_centers_.tolist() == [[8]]
+    assert models[50].feature_names_in_.tolist() == ["price"]
+
+
+def test_a_computed_key_keeps_its_column():
+    frame = pd.DataFrame(SALES)
+    for groups in (
+        frame.groupby(frame.price > 9),
+        pl.DataFrame(SALES).group_by(pl.col("price") > 9),
+    ):
+        assert fit_many(KMeans(1), groups)[True].feature_names_in_.tolist() == ["shop", "price"]
+
+
+class Tensor:
+    """Gives its values only by way of DLPack."""
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype = array, array.shape, f"mock.{array.dtype}"
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+    def __dlpack__(self, **options):
+        if self.array.dtype != ml_dtypes.bfloat16:
+            return self.array.__dlpack__(**options)
+        capsule = self.array.view(np.uint16).__dlpack__()
+        signature = ctypes.PYFUNCTYPE(
+            ctypes.POINTER(ctypes.c_uint8), ctypes.py_object, ctypes.c_char_p
+        )
+        signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")[20] = 4
+        return capsule
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_tensors_are_read_in_place(dtype):
+    tensor, labels = Tensor(X := VECTORS[:200].astype(dtype)), TRUTH[:200]
+    rows = check_matrix(tensor, keep_narrow=True)
+    assert rows.dtype == dtype
+    assert np.shares_memory(rows, X)
+    for kind in (KMeans, MiniBatchKMeans, GaussianMixture, KPrototypes, LVQ):
+        model, expected = (kind(3, random_state=0).fit(each, labels) for each in (tensor, X))
+        assert_array_equal(model.predict(tensor), expected.predict(X))
+    assert choose_k(tensor, [3], random_state=0).table == choose_k(X, [3], random_state=0).table
+
+
+def test_bfloat16_is_copied_without_ml_dtypes(monkeypatch):
+    X = VECTORS.astype(ml_dtypes.bfloat16)
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    assert_array_equal(check_matrix(Tensor(X), keep_narrow=True), X.astype(float), strict=True)

@@ -28,8 +28,6 @@ class LabelledRows:
 
     def __init__(self, X: Any, labels: Any, names: Sequence[str] | None = None) -> None:
         X, labels = compute_together(X, labels)
-        table = Table(X) if is_mixed(X) else None
-        self._indicators = Indicators(table, _MOST_CATEGORIES) if table else None
         table = None if holds_only_numbers(X) else Table(X)
         self._encoding = table.learn_one_hot(_MOST_CATEGORIES) if table else None
         self.X = self._encode(X, "X")

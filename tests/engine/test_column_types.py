@@ -5,6 +5,7 @@ import datetime
 import sys
 from decimal import Decimal
 
+import dask.array as da
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -103,6 +104,8 @@ def test_nat_in_an_array_is_missing():
             assert sorted(model.fit(rows).cluster_centers_.tolist()) == [[120, 60], [5400, 5400]]
         with pytest.raises(ValueError, match="NaN"):
             KMeans(2).fit(rows)
+    lazy = KMeans(2, allow_missing=True).fit(da.from_array(X, 2))
+    assert sorted(lazy.cluster_centers_.tolist()) == [[120, 60], [5400, 5400]]
     with pytest.raises(TypeError, match="dates"):
         KMeans(2).fit(np.datetime64("2020") + X)
 

@@ -60,7 +60,7 @@ def cut(X: Any, sample_weight: Any) -> Chunks:
 
 
 def read_chunk(chunk: Any) -> Any:
-    return read_matrix(_as_frame(chunk)) if hasattr(chunk, "iloc") else chunk
+    return read_matrix(_as_frame(chunk))
 
 
 def map_chunks(chunks: Chunks, function: Callable[[Any], NDArray[Any]], like: NDArray[Any]) -> Any:
@@ -121,7 +121,10 @@ def _cut_array(X: Any, optimize: bool) -> Chunks:
     if not isinstance(dask_array.utils.meta_from_array(X), np.ndarray):
         raise TypeError("The chunks of a Dask array must be dense NumPy arrays.")
     X = X.rechunk({1: -1})
-    rows, like = list(X.to_delayed(optimize).ravel()), np.empty((0, X.shape[1]), X.dtype)
+    rows, like = (
+        list(X.to_delayed(optimize).ravel()),
+        read_chunk(np.empty((0, X.shape[1]), X.dtype)),
+    )
     return Chunks(X, rows, list(X.chunks[0]), like, [None] * len(rows))
 
 

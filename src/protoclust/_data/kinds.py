@@ -31,8 +31,8 @@ _NUMPY_KINDS |= {"b": Kind.CATEGORIES, "S": Kind.BYTES, "m": Kind.DURATIONS, "M"
 # How pandas, polars, Arrow and DuckDB begin the names of their types. The first match counts.
 _TYPE_NAMES = {
     Kind.BYTES: r"\w*binary|blob",
-    Kind.NESTED: r"\w*(list|tensor|union)|array|struct|map|.*\[\d*\]$",
-    Kind.DURATIONS: r"timedelta|duration|interval$|month_day_nano",
+    Kind.NESTED: r"\w*(list|tensor|union)|array|struct|map|month_day_nano|.*\[\d*\]$",
+    Kind.DURATIONS: r"timedelta|duration",
     Kind.DATES: r"date|time|period",
     Kind.CATEGORIES: r"bool|categor|dictionary|enum|interval",
     Kind.NUMBERS: r"u?(tiny|small|big|huge)?int|\w*float|\w*double|decimal|null",

@@ -28,13 +28,15 @@ from protoclust._engine.extras import require
 
 NULL = -1  # the length of a cell that holds no vector
 SAMPLE_ROWS = 1000  # A column is judged by so many of its first filled cells.
+_MOST_LEAD = 10  # Once other text leads by so many cells, the rest of the sample is not read.
 _LISTS = list, tuple, np.ndarray
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
-_NUMBER = r"(?:np\.\w+\()?(?:[-+]?(?:[\d.]+(?:e[-+]?\d+)?|inf)|nan|null|none)"
+_NUMBER = r"(?:np\.\w+\()?(?:[-+]?(?:[\d.]++(?:e[-+]?\d++)?|inf)|nan|null|none)"
 # This also matches spellings that cannot be read, such as `tensor([1., 2.])` and Spark's
 # `(5,[1,3],[1.0,2.0])`, so that they are refused and not taken for other text.
 _VECTOR_TEXT = re.compile(
-    rf"\s*(?:\w+\(|\(\d+,\s*)?\[[\s\[]*{_NUMBER}\)?[\s,;]+{_NUMBER}[^\]]*\]", re.IGNORECASE
+    rf"\s*(?:\w+\(|\(\d+,\s*)?\[[\s\[]*{_NUMBER}\)?[\s,;]+{_NUMBER}[^\]]*\](?:.*[\])])?\s*",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -50,7 +52,7 @@ def find_lists(X: Any) -> Any:
     if is_pandas_series(X):
         if hasattr(X.dtype, "pyarrow_dtype"):
             X = X.array.__arrow_array__()
-        elif X.dtype == object or (X.dtype.type is str and spells_vectors(X.dropna())):
+        elif X.dtype == object or (X.dtype.type is str and spells_vectors(X.array)):
             X = X.to_numpy(object)
     if isinstance(X, np.ndarray):
         cells = X if X.dtype == object and X.ndim == 1 else ()
@@ -69,7 +71,7 @@ def find_lists(X: Any) -> Any:
         return None
     if _is_text(X.type):
         filled = X.cast(arrow.large_string()).drop_null() if X.null_count else X
-        return X if spells_vectors(filled[:SAMPLE_ROWS].to_pylist()) else None
+        return X if spells_vectors(cell.as_py() for cell in filled) else None
     return X if is_arrow_list(X.type) or _is_spark_vector(X.type) else None
 
 
@@ -78,10 +80,14 @@ def spells_vectors(cells: Iterable[Any]) -> bool:
 
     Pairs that repeat, such as the age band `[18, 25]`, are categories.
     """
-    texts = list(islice(filter(_is_filled, cells), SAMPLE_ROWS))
-    found = [text for text in texts if isinstance(text, str) and _VECTOR_TEXT.match(text)]
+    found, n_others = [], 0
+    for cell in islice(filter(_is_filled, cells), SAMPLE_ROWS):
+        if isinstance(cell, str) and _VECTOR_TEXT.fullmatch(cell):
+            found.append(cell)
+        elif (n_others := n_others + 1) > len(found) + _MOST_LEAD:
+            return False
     are_pairs = all(text.count(",") == 1 for text in found)
-    return 2 * len(found) > len(texts) and not (are_pairs and 2 * len(set(found)) <= len(found))
+    return len(found) > n_others and not (are_pairs and 2 * len(set(found)) <= len(found))
 
 
 def may_hold_lists(frame: Any) -> bool:
@@ -249,9 +255,9 @@ def _is_spark_vector(kind: Any) -> bool:
 
 
 def _is_filled(cell: Any) -> bool:
-    if isinstance(cell, (str, dict, *_LISTS)):
-        return not isinstance(cell, str) or bool(cell)
-    return not is_missing(cell)
+    if isinstance(cell, str):
+        return cell[:5].lower() not in ("", "na", "nan", "none", "null")
+    return isinstance(cell, (dict, *_LISTS)) or not is_missing(cell)
 
 
 def _is_scalar(cell: Any) -> bool:

@@ -71,28 +71,23 @@ def test_vectors_in_json_lines(run):
     assert_array_equal(np.load("out.npy"), TRUTH)
 
 
-@pytest.mark.parametrize(
-    ("cell", "fault"),
-    [
-        (None, "no vector"),
-        ([], "no vector"),
-        ([1.0] * 9, "a vector of length 9, where others have 8"),
-        ([np.inf] * 8, "a vector with a null, NaN or infinite value"),
-        ([1.0] * 7 + [None], "a vector with a null, NaN or infinite value"),
-    ],
-)
-def test_faulty_vector_is_named_by_file_and_row(cell, fault, run):
+def test_vector_of_another_length_is_named_by_file_and_row(run):
     lists = VECTORS.tolist()
-    lists[216] = cell
+    lists[216] = [1.0] * 9
     write_shards("shards", embeddings(pa.array(lists, pa.list_(pa.float32()))))
     result = run("fit shards -k 3")
     assert result.code == 3
-    assert f"row 17 of shards/part-10.parquet, column 'embedding', has {fault}" in result.err
+    assert (
+        "row 17 of shards/part-10.parquet, column 'embedding', has a vector of length 9, "
+        "where others have 8"
+    ) in result.err
 
 
 def test_faulty_arrays_are_named(run):
-    write_shards("arrays", np.where(np.arange(N_ROWS)[:, None] == 216, np.inf, VECTORS))
-    assert "row 17 of arrays/part-10.npy has 'inf'" in run("fit arrays -k 3").err
+    write_shards(
+        "arrays", np.where(np.arange(N_ROWS)[:, None] == 216, 1e200, VECTORS.astype(float))
+    )
+    assert "row 17 of arrays/part-10.npy has '1e+200'" in run("fit arrays -k 3").err
     np.save("arrays/part-3.npy", VECTORS[:, :5])
     assert "row 1 of arrays/part-3.npy has 5 values" in run("fit arrays -k 3").err
 

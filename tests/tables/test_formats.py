@@ -76,7 +76,7 @@ def test_vectors_are_never_written_to():
         (np.array([[1, "a"]], object), "no .npy file of numbers"),
         (np.ones((2, 2, 2)), "must be a matrix of numbers"),
         (np.ones((0, 2)), "there are no rows"),
-        (np.array([[1], [2], [np.inf]], "f4"), "row 3 has 'inf' in column 'column1'"),
+        (np.array([[1], [2], [1e200]]), r"row 3 has '1e\+200' in column 'column1'"),
     ],
 )
 def test_bad_array_is_refused(array, message, tmp_path):
@@ -88,7 +88,7 @@ def test_bad_array_is_refused(array, message, tmp_path):
 def test_more_rows_than_memory_are_refused_unread(tmp_path, monkeypatch):
     pd.DataFrame({"a": np.zeros(10**5)}).to_parquet(tmp_path / "t.parquet")
     monkeypatch.setattr(parquet, "available_memory", lambda: 10**6)
-    monkeypatch.delattr(parquet, "open_relation")
+    monkeypatch.delattr(parquet, "TypedTable")
     with pytest.raises(MemoryError, match=r"There are 100,000 rows, more than"):
         fit(tmp_path / "t.parquet")
 

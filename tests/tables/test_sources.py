@@ -1,6 +1,9 @@
 """DataFrames, Parquet folders, workbooks, JSON Lines and ARFF lose no row and no value."""
 
+import json
 import os
+import re
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -10,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from protoclust.tables import open_table
+from protoclust.tables import Dialect, open_table
 from tests.tables.samples import HEADER, as_text, customers, fit, numbers, true_groups, write
 
 FRAME = pd.DataFrame(customers(), columns=HEADER).astype({"age": int, "spend": float})
@@ -77,7 +80,12 @@ def test_json_keys_are_only_names(tmp_path):
         ('{"a": 1}\n{"a": ', "cannot be read as JSON Lines"),
         ('{"a": 1}\n[2]\n', "must be an object"),
         (ARFF + "1,2\n", "cannot be read as ARFF"),
-        ("@relation t\n@attribute a string\n@data\nx\n", "ARFF: String attributes"),
+        ("@relation t\n@attribute a relational\n@data\nx\n", "line 2 has a type that is not"),
+        (ARFF + "1,2,3,gold,{5}\n", "line 9 ends in a row weight"),
+        (ARFF + "1,2,3,gold {5}\n", "line 9 ends in a row weight"),
+        (ARFF + "{0 1, 2 3}\n", "line 9 is a sparse row"),
+        (ARFF + "1,2,3,lead\n", "'lead' is not a declared value of 'plan'"),
+        (ARFF + "1,old,3,gold\n", "'age' is declared integer"),
     ],
 )
 def test_bad_file_is_refused_for_its_own_cause(content, message, tmp_path):
@@ -132,6 +140,7 @@ def test_linked_partition_is_read_and_an_unreadable_one_refused(tmp_path, monkey
     [
         ("Delta", "_delta_log/0.json"),
         ("Hudi", ".hoodie/x"),
+        ("Spark streaming", "_spark_metadata/0"),
         ("Iceberg", "metadata/v1.metadata.json"),
     ],
 )
@@ -149,18 +158,18 @@ def test_names_that_differ_in_case_are_different_columns(tmp_path):
     for source in (path, columns, pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns)):
         assert (numbers(source, "t"), numbers(source, "T")) == ([1, 2], [3, 4])
     save_part(tmp_path / "1.parquet", T=[5], t=[6])
-    with pytest.raises(ValueError, match="differ only in case"):
-        numbers(tmp_path, "T")
+    assert (numbers(tmp_path, "t"), numbers(tmp_path, "T")) == ([1, 2, 6], [3, 4, 5])
 
 
-@pytest.mark.parametrize(("kind", "large"), [("f8", 2**60), ("f4", 2**25)])
-def test_integers_are_not_rounded_to_another_parts_floats(kind, large, tmp_path):
-    save_part(tmp_path / "0.parquet", id=np.array([0.5], kind))
-    save_part(tmp_path / "1.parquet", id=[1, 2])
-    assert numbers(tmp_path, "id") == [0.5, 1, 2]
-    save_part(tmp_path / "2.parquet", id=[large, large + 1])
-    with pytest.raises(ValueError, match="'id' holds floats in some files"):
-        numbers(tmp_path, "id")
+@pytest.mark.parametrize("kind", [pa.int64(), pa.decimal128(30, 0)])
+def test_integers_are_not_rounded_to_another_parts_floats(kind, tmp_path):
+    save_part(tmp_path / "0.parquet", a=np.array([0.5], "f4"), b=[7])
+    save_part(tmp_path / "1.parquet", a=pa.array([1, 2**25 + 1], kind), b=[8, 8])
+    assert numbers(tmp_path, "a") == [0.5, 1, 2**25 + 1]
+    save_part(tmp_path / "2.parquet", a=pa.array([2**60 + 1], kind), b=[9])
+    with pytest.raises(ValueError, match="'a' is float in some files and"):
+        numbers(tmp_path, "a")
+    assert list(fit(tmp_path, roles={"exclude": ("a",)}).model.features) == ["b"]
 
 
 @pytest.mark.parametrize("convert", [dict, pd.DataFrame])
@@ -207,3 +216,88 @@ def test_numeric_marker_is_a_gap_in_every_format(tmp_path):
     for source in (X, path, write(tmp_path / "t.csv", "1,5\n3,5\n-99.90,8\n5,8\n")):
         result = fit(source, 1, dialect={"missing": ("-99.9",)})
         assert result.model.centres()[0]["column1"] == pytest.approx(3)
+
+
+TYPED = [1.125, 2.5, 7, 0.001]
+ROWS = list(zip(TYPED, ["1,5", "1.234", "2,25", "3"], [1.125, "2,5", "1.125", None], strict=True))
+
+
+def save_typed(form, path):
+    records = [dict(zip("abc", row, strict=True)) for row in ROWS]
+    if form == "workbook":
+        return save_workbook(path, data=[["Prices"], [], list("abc"), *ROWS[:2], [], *ROWS[2:]])
+    if form == "objects":
+        return pd.DataFrame(records)
+    if form == "jsonl":
+        return write(path, "".join(json.dumps(record) + "\n" for record in records))
+    if form == "shards":
+        for place, record in enumerate(records):
+            save_part(path / f"{place}.parquet", **{name: [record[name]] for name in record})
+        return path
+    first = save_part(path / "0.parquet", **{name: [records[0][name]] for name in "abc"})
+    return [first, write(path / "1.csv", "a;b;c\n2,5;1.234;2,5\n7;2,25;1.125\n0,001;3;\n")]
+
+
+@pytest.mark.parametrize("form", ["workbook", "jsonl", "objects", "shards", "two formats"])
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_typed_numbers_are_never_parsed_again(form, decimal, tmp_path):
+    source = save_typed(form, tmp_path / "t")
+    for verbatim in ((), "abc"):
+        with open_table(source, Dialect(decimal=decimal), verbatim=verbatim) as table:
+            found = table.read(list(map(table.number, "bac")), slice(0, 4))
+        expected = [[1.5, 1234, 2.25, 3], TYPED, [1.125, 2.5, 1125, np.nan]]
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_typed_numbers_do_not_settle_the_decimal_mark_of_text(tmp_path):
+    path = save_workbook(tmp_path / "t.xlsx", data=[["a"], [1.5], [2.5], ["1,234"]])
+    with pytest.raises(ValueError, match="'1,234' could have a decimal mark"):
+        numbers(path, "a")
+
+
+def save_formulas(path, values, is_stale):
+    """A workbook in which B2 to B4 have formulas, with these stored results."""
+    rows = [["a", "b"], *([n * n, f"=A{n}-4"] for n in (2, 3, 4))]
+    with zipfile.ZipFile(save_workbook(path, data=rows)) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    values = iter(values)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            text = re.sub("<v ?/>|<v></v>", lambda _: f"<v>{next(values)}</v>", text)
+            archive.writestr(name, text if is_stale else text.replace('fullCalcOnLoad="1"', ""))
+    return path
+
+
+@pytest.mark.parametrize(("values", "is_stale"), [([""] * 3, False), ([0] * 3, True)])
+def test_formulas_that_were_never_calculated_are_an_error(values, is_stale, tmp_path):
+    path = save_formulas(tmp_path / "t.xlsx", values, is_stale)
+    with pytest.raises(ValueError, match="cell B2 has a formula that was never calculated"):
+        fit(path, 2)
+    assert fit(path, 2, roles={"exclude": ("b",)}).model.columns == ["a"]
+
+
+@pytest.mark.parametrize(("values", "is_stale"), [([0, 5, 12], True), ([0] * 3, False)])
+def test_results_of_formulas_are_read(values, is_stale, tmp_path):
+    assert numbers(save_formulas(tmp_path / "t.xlsx", values, is_stale), "b") == values
+
+
+def test_arff_is_read_as_it_is_declared(tmp_path):
+    text = (
+        "@relation t\n@attribute code {1,2,3,40}\n@attribute 'the land' {Peru, 'Côte d\\'Ivoire', "
+        '"A, B"}\n@attribute seen date yyyyMMddHH\n@attribute x REAL\n@data\n1,Peru,2024010100,1\n'
+        "% A comment\n40, 'Côte d\\'Ivoire' ,2024010203,? % Another\n2\t\"A, B\"\t?\t2.5\n"
+        "1,Peru,2024010100,4\n"
+    )
+    result = fit(path := write(tmp_path / "t", text), 2)
+    lands = ["Peru", "A, B", "Côte d'Ivoire"]
+    assert result.model.features == {"code": ["1", "2", "40"], "the land": lands, "x": None}
+    assert result.left_out == {"seen": "dates or times"}
+    np.testing.assert_array_equal(numbers(path, "x"), [1, np.nan, 2.5, 4])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_byte_order_mark_of_utf16_is_honoured(encoding, tmp_path):
+    for text in (as_text([HEADER, *customers()]), FRAME.to_json(orient="records", lines=True)):
+        result = fit(write(tmp_path / "t", ("\ufeff" + text).encode(encoding)))
+        assert list(result.model.features) == HEADER[1:]
+        np.testing.assert_array_equal(result.assignment.clusters, true_groups())

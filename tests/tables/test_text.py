@@ -122,7 +122,6 @@ FAULTS = {
     "line 22 holds the totals": "a\n" + "1\n2\n" * 10 + "30\n",
     "line 2 has '2": as_text([HEADER, *([*row[:2], f"2{row[2]} kg", row[3]] for row in ROWS[1:])]),
     "line 5 has a quotation mark": edited(4, 3, '"basic'),
-    "this is not UTF-8": CLEAN.encode("utf-16"),
     "this is not UTF-8 text": CLEAN.encode("utf-16-le"),
     "lines 1 and 2 both look like headers": spliced(1, "text,years,euros,text\n"),
     "line 1 has 1 field where the table has 2": "price\n" + "1,5\n2,5\n" * 9,

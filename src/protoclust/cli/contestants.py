@@ -44,6 +44,7 @@ def make_table_cells(
     require_features(features, left_out)
     matrix = load_features(table, roles, features, left_out, one_hot=False)
     require_features(features := matrix.encoding.features, left_out)
+    matrix = matrix.for_metric(table, metric, scale)
     report_uses(table, roles, matrix, left_out, scale)
     is_mixed, is_number = any(features.values()), matrix.encoding.is_number
     if methods is None:

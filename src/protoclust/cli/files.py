@@ -19,8 +19,8 @@ from protoclust._engine.extras import require
 from protoclust._engine.files import blaming, replacing_all
 from protoclust.cli.printing import note, working
 from protoclust.tables import Assignment, Dialect, Roles, TableModel, as_table_model, open_table
+from protoclust.tables.io.folders import SHARD_SUFFIXES, list_folder
 from protoclust.tables.io.messages import count
-from protoclust.tables.io.parquet import SHARD_SUFFIXES, list_shards
 from protoclust.tables.io.table import Source
 from protoclust.tables.io.writing import FOLDER, FORMATS, find_format
 from protoclust.tables.output import carried, write_assignment
@@ -150,10 +150,8 @@ def _overlap(source: str, output: str) -> bool:
     if folder.is_relative_to(target) or not folder.is_dir():
         return folder.is_relative_to(target)
     with suppress(ValueError):  # Reading the folder will fail in the same way, and name it.
-        shards = list_shards(folder)
-        is_npy = bool(shards) and shards[0].suffix.lower() == ".npy"
-        suffixes = SHARD_SUFFIXES if is_npy else SHARD_SUFFIXES[:-1]
-        if target.is_relative_to(folder) and (is_folder or target.suffix.lower() in suffixes):
+        shards, _ = list_folder(folder)
+        if target.is_relative_to(folder) and (is_folder or target.suffix.lower() in SHARD_SUFFIXES):
             return True
         if is_folder:
             return any(part.resolve().is_relative_to(target) for part in shards)

@@ -52,6 +52,9 @@ def run(
         left_out |= dict.fromkeys(table.columns.resolve(results), "a result")
         matrix = load_features(table, roles, features, left_out, one_hot=True)
         report_uses(table, roles, matrix, left_out, standardize is not False)
+        if matrix.void is not None:
+            note(f"left out {count(int(matrix.void.sum()), 'row')} with no finite vector")
+            rows = rows[~matrix.void[rows]]
         X = None
         if matrix.X.size:
             X, _ = scale_matrix(table, matrix, standardize is not False, tails)

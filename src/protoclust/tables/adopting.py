@@ -10,7 +10,7 @@ import numpy as np
 from protoclust._data.encoding import Features
 from protoclust.preparation import Preparation
 from protoclust.tables.io import cells
-from protoclust.tables.io.table import Columns
+from protoclust.tables.io.columns import Columns
 from protoclust.tables.methods import METHODS
 from protoclust.tables.model import TableModel
 

@@ -57,7 +57,9 @@ class Assignment:
         The places of the entries for empty rows of the file. Those have entries where there is no
         id to join on, so that the clusters stay aligned with the rows.
     n_blank : int
-        Rows that have no value in any clustered column.
+        Rows that have no value in any clustered column, or a vector that cannot be placed.
+    has_void : bool
+        Whether there is such a vector: null, not finite or, under cosine, all zeros.
     column_tally, cluster_tally : Tally
         The rows' histograms beside the training rows', for `drifted_columns` and `shares_drifted`.
     owners : list of str
@@ -73,6 +75,7 @@ class Assignment:
     n_far: int = 0
     empty_rows: list[int] = field(default_factory=list)
     n_blank: int = 0
+    has_void: bool = False
     column_tally: Tally = field(default_factory=Tally)
     cluster_tally: Tally = field(default_factory=Tally)
     owners: list[str] = field(default_factory=list)
@@ -81,7 +84,8 @@ class Assignment:
     def blank(cls, matrix: FeatureMatrix, has_classes: bool, n_nearest: int) -> Assignment:
         nearest = np.full((len(matrix.X), n_nearest), NO_CLUSTER, np.int32)
         classes = nearest[:, 0].copy() if has_classes else None
-        return cls(nearest, np.full(nearest.shape, np.nan), classes, matrix.missing, matrix.unseen)
+        results = nearest, np.full(nearest.shape, np.nan), classes
+        return cls(*results, matrix.missing, matrix.unseen, has_void=matrix.void is not None)
 
     @classmethod
     def join(cls, parts: Sequence[Assignment]) -> Assignment:
@@ -96,6 +100,7 @@ class Assignment:
             sum(part.expected_distance for part in parts),
             sum(part.n_far for part in parts),
             n_blank=sum(part.n_blank for part in parts),
+            has_void=any(part.has_void for part in parts),
             column_tally=reduce(Tally.add, (part.column_tally for part in parts)),
             cluster_tally=reduce(Tally.add, (part.cluster_tally for part in parts)),
             owners=parts[0].owners,

@@ -109,7 +109,7 @@ def fit_table(table: Source, recipe: Recipe, start: Start | None = None) -> Fit:
         raise ValueError("no row has a value in any of the model's columns.")
     _report_preparation(table, model, groups)
     n_blank = table.n_rows - sum(len(group.X) for group in groups)
-    report_blank_rows(workspace, n_blank)
+    report_blank_rows(workspace, n_blank, matrix.void is not None)
     fitter.is_grouped, fitter.keeps_selections = bool(model.by), len(groups) <= MOST_DESCRIBED
     began = time.perf_counter()
     estimators = list(_fit_groups(fitter, groups, bool(model.by)))

@@ -20,7 +20,7 @@ from protoclust.tables.drift import LEAST_ROWS, Tally, fit_width, tally_columns
 from protoclust.tables.io import cells
 from protoclust.tables.io.layout import Dialect
 from protoclust.tables.io.messages import Name, count, listing, natural_key, quote
-from protoclust.tables.io.table import Source, StagedTable
+from protoclust.tables.io.table import ArrayTable, Source, StagedTable
 from protoclust.tables.io.workspace import Workspace, row_blocks
 from protoclust.tables.methods import Method, find_method
 from protoclust.tables.opening import open_table
@@ -32,6 +32,7 @@ from protoclust.tables.schema.sentinels import clear_sentinels
 from protoclust.tables.schema.totals import refuse_totals
 
 MOST_GROUPS = 200_000
+_OR_VOID = " or no usable vector (null, not finite, or zero under cosine)"
 
 
 @dataclass(repr=False, eq=False)
@@ -156,6 +157,8 @@ class TableModel:
             if not self.vectors:
                 return self
             found, ids = names, list[str]()
+            if isinstance(table, ArrayTable):
+                table.holds_vectors = True
         elif self.vectors and not (roles and roles.columns):
             [name], ids = table.columns.resolve([self.vectors]), self.id
             if name not in table.vectors:
@@ -204,7 +207,7 @@ class TableModel:
         filler = "this older model" if method.takes_gaps else method.title
         matrix.report_gaps(workspace, filler if has_fill else None)
         assignment = Assignment.blank(matrix, self.classes is not None, n_nearest)
-        is_blank = None if self.places_blank_rows else matrix.find_blank_rows()
+        is_blank = matrix.void if self.places_blank_rows else matrix.find_blank_rows()
         assignment.n_blank = 0 if is_blank is None else int(is_blank.sum())
         assignment.owners, unseen_groups, k = method.encoding.owners, [], self.k
         options = method.gap_options(matrix.has_gaps and not has_fill)
@@ -264,7 +267,10 @@ class TableModel:
         matrix = load_matrix(table, self.get_method().encoding)
         if isinstance(table, StagedTable) and not matrix.vectors:
             refuse_totals(table, matrix)
-        return clear_sentinels(matrix, {} if matrix.vectors else self.sentinels or {})
+        matrix = clear_sentinels(matrix, {} if matrix.vectors else self.sentinels or {})
+        if self.places_blank_rows:
+            return matrix
+        return matrix.for_metric(table, self.metric, self.standardized)
 
     def check(self) -> None:
         """Refuse a model whose pieces do not fit together, as those of an edited file may not."""
@@ -353,7 +359,7 @@ def take_rows(table: Source, X: NDArray[Any], rows: RowIndex) -> NDArray[Any]:
 
 def report_misfits(workspace: Workspace, assignment: Assignment, unseen_groups: list[Name]) -> None:
     note = workspace.note
-    report_blank_rows(workspace, assignment.n_blank)
+    report_blank_rows(workspace, assignment.n_blank, assignment.has_void)
     if unseen_groups:
         n_rows = int((assignment.clusters == NO_CLUSTER).sum()) - assignment.n_blank
         note(f"{count(n_rows, 'row')} in unseen groups got cluster -1: {listing(unseen_groups)}")
@@ -376,6 +382,8 @@ def report_misfits(workspace: Workspace, assignment: Assignment, unseen_groups: 
         )
 
 
-def report_blank_rows(workspace: Workspace, n_blank: int) -> None:
+def report_blank_rows(workspace: Workspace, n_blank: int, has_void: bool) -> None:
     if n_blank:
-        workspace.note(f"{count(n_blank, 'row')} with no values got cluster -1")
+        workspace.note(
+            f"{count(n_blank, 'row')} with no values{_OR_VOID * has_void} got cluster -1"
+        )

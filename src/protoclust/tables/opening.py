@@ -16,13 +16,12 @@ from protoclust.tables.io.database import connect
 from protoclust.tables.io.layout import Dialect
 from protoclust.tables.io.messages import DialectError, first_line, listing
 from protoclust.tables.io.reading import in_natural_order, open_paths
-from protoclust.tables.io.relations import open_object
 from protoclust.tables.io.table import Source
 from protoclust.tables.io.workspace import Workspace
 
 _ADVICE = {
     "decimal": "Give the decimal mark with --decimal point or --decimal comma.",
-    "encoding": "Name its encoding with --encoding, such as cp1252 or utf-16.",
+    "encoding": "Name its encoding with --encoding, such as cp1252 or utf-16-le.",
     "header": "Say which with --header or --no-header.",
     "sheet": "Choose one with --sheet.",
     "skip": "Keep one, or start at the second with --skip {}.",
@@ -62,6 +61,8 @@ def open_table(
             if paths:
                 table = open_paths(workspace, paths, dialect, verbatim)
             else:
+                from protoclust.tables.io.objects import open_object  # This imports Arrow.
+
                 table = open_object(workspace, source, dialect)
             table.gaps = Gaps(dialect.missing)
             if not table.n_rows:

@@ -26,6 +26,8 @@ def carried(
 ) -> tuple[list[str], list[str]]:
     """The columns that go before the results, and those that go after."""
     ids = roles.id or (model.id if model and isinstance(table, StagedTable) else ())
+    if isinstance(table, StagedTable):
+        table.require_in_every_file(ids)
     by = as_names(roles.by or (model.by if model else None))
     has_classes = bool(roles.target or (model and model.classes is not None))
     results = name_results(has_classes, n_nearest)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -22,12 +22,14 @@ from numpy.typing import NDArray
 
 from protoclust._engine.extras import require
 from protoclust.tables.assignment import Assignment
+from protoclust.tables.io.columns import Columns
+from protoclust.tables.io.folders import list_folder, shard_format
 from protoclust.tables.io.layout import Dialect
 from protoclust.tables.io.messages import count, first_line, listing
 from protoclust.tables.io.npy import map_npy
-from protoclust.tables.io.parquet import is_parquet, list_shards
-from protoclust.tables.io.table import ArrayTable, Columns, Shard, Source, find_shard
-from protoclust.tables.io.vectors import open_with_arrow
+from protoclust.tables.io.pieces import open_with_arrow
+from protoclust.tables.io.reading import note_skipped
+from protoclust.tables.io.table import ArrayTable, Shard, Source, find_shard
 from protoclust.tables.io.workspace import Workspace
 from protoclust.tables.io.writing import name_part
 from protoclust.tables.model import TableModel, report_misfits
@@ -91,13 +93,16 @@ class ShardedTable(ArrayTable):
         )
         summary = Summary.join([start.matrix.summary for start in starts])
         renew_fills(model, summary)
-        pairs = zip(model.features, summary.n.tolist(), strict=True)
-        missing = {name: self.n_rows - int(n) for name, n in pairs if n < self.n_rows}
+        missing = sum((Counter(start.matrix.missing) for start in starts), Counter[str]())
+        own = zip(starts, self.shards, strict=True)
+        void = np.concatenate(
+            [np.zeros(n, bool) if s.matrix.void is None else s.matrix.void for s, (_, n) in own]
+        )
         if weights is not None:
             weights = np.concatenate([start.weights for start in starts])
-        return Start(
-            model, matrix._replace(X=X, summary=summary, missing=missing), left_out, weights
-        )
+        matrix = matrix._replace(X=X, summary=summary, void=void if void.any() else None)
+        in_order = {name: missing[name] for name in model.features if name in missing}
+        return Start(model, matrix._replace(missing=in_order), left_out, weights)
 
     def assign(self, model: TableModel, roles: Roles, n_nearest: int) -> Assignment:
         assignment = Assignment.join(self._map(_assign, model, roles, n_nearest))
@@ -174,41 +179,44 @@ def open_sharded(
     note: Callable[[str], None],
 ) -> Iterator[ShardedTable]:
     """Only the files' metadata is read here. Raises `NotShardable` unless the workers see them."""
-    shards = _list_shards(as_paths(source))
+    shards, others = _list_shards(as_paths(source))
     with connecting(scheduler) as client, open_workspace(n_jobs, note) as workspace:
         _kept = wait_for_worker(client, note)
         paths = [shard.path for shard in shards]
         if not _is_true_everywhere(client, partial(_are_the_same, paths, _stamp(paths))):
             raise NotShardable("they do not see the same files")
+        note_skipped(workspace, others)
         try:
             yield ShardedTable(workspace, client, source, shards, _Opener(dialect, verbatim))
         except require("distributed", "dask").KilledWorker as error:
             raise OSError(f"Dask workers kept dying on one file: {first_line(error)}") from error
 
 
-def _list_shards(sources: list[Any]) -> list[Shard]:
-    paths = []
+def _list_shards(sources: list[Any]) -> tuple[list[Shard], list[Path]]:
+    """The shards that have rows, and the files of a folder that are no shards."""
+    paths, skipped = [], []
     try:
         for source in map(Path, sources):
             if not (source.is_dir() or source.is_file()):
                 raise NotShardable("the input is not a file")
-            found = list_shards(source) if source.is_dir() else [source]
+            found, others = list_folder(source) if source.is_dir() else ([source], [])
+            skipped += others
             if any("=" in str(path.parent.relative_to(source)) for path in found if path != source):
                 raise NotShardable("the names of subfolders hold columns")
             paths += [path.resolve() for path in found]
+        if set(map(shard_format, paths)) not in ({"Parquet"}, {"NumPy"}):
+            raise NotShardable("they read only Parquet files, or only .npy files")
         shards = [Shard(path, _count_rows(path)) for path in paths]
     except (ValueError, OSError):  # Reading the table here will name the fault.
         raise NotShardable("a file cannot be read") from None
     if len(set(paths)) < len(paths) or not any(shard.n_rows for shard in shards):
         raise NotShardable("a file is named twice, or none has rows")
-    return [shard for shard in shards if shard.n_rows]
+    return [shard for shard in shards if shard.n_rows], skipped
 
 
 def _count_rows(path: Path) -> int:
-    if path.suffix.lower() == ".npy":
+    if shard_format(path) == "NumPy":
         return len(map_npy(path))
-    if not is_parquet(path):
-        raise NotShardable("they read only Parquet and .npy files")
     with open_with_arrow(path) as file:
         return int(file.metadata.num_rows)
 

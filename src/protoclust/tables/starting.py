@@ -114,6 +114,8 @@ class Start(NamedTuple):
 
 def start_fit(table: Source, recipe: Recipe) -> Start:
     model, matrix, left_out = (_start_warm if recipe.warm_start else _start_afresh)(table, recipe)
+    if isinstance(table, StagedTable):
+        table.require_in_every_file(model.id)
     return Start(model, matrix, left_out, load_weights(table, model.weights))
 
 
@@ -135,6 +137,7 @@ def _start_afresh(
         raise ValueError("vectors are clustered as they are, so --scale does not apply.")
     scales = isinstance(table, StagedTable) and metric != "cosine" and not matrix.vectors
     scales = scales if recipe.standardize is None else recipe.standardize
+    matrix = matrix.for_metric(table, metric, scales)
     by = columns.resolve(as_names(roles.by))
     model = TableModel(
         method=method.name,

@@ -91,6 +91,14 @@ def split(
         ) from None
 
 
+def check_width(width: int) -> None:
+    if not 0 < width <= MOST_COLUMNS:
+        raise ValueError(
+            f"there are {width:,} columns, and a table can have 1 to {MOST_COLUMNS:,}."
+            + " Save wider data as .npy." * bool(width)
+        )
+
+
 def find_layout(lines: list[str], dialect: Dialect) -> Layout:
     """The layout of a file whose first lines, after those to skip, are `lines`."""
     if not any(line.strip() for line in lines):
@@ -102,11 +110,7 @@ def find_layout(lines: list[str], dialect: Dialect) -> Layout:
     if not records:
         raise ValueError("the file holds nothing but separators.")
     n_fields = _usual_length(records)[0]
-    if n_fields > MOST_COLUMNS:
-        raise ValueError(
-            f"there are {n_fields:,} columns, and a table can have {MOST_COLUMNS:,}. "
-            "Save wider data as .npy."
-        )
+    check_width(n_fields)
     width = _filled_width(records, n_fields)
     gaps = Gaps(dialect.missing)
     header, body = _find_header(_blank_markers(records, gaps), width, dialect.header)

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise, takewhile
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from numpy.typing import NDArray
 
+from protoclust._data.vectors import SAMPLE_ROWS, element_type, find_lists
 from protoclust.tables.io import cells, numerals
+from protoclust.tables.io.columns import Columns
 from protoclust.tables.io.database import check_row_count, files, stage
-from protoclust.tables.io.messages import listing, quote
+from protoclust.tables.io.messages import quote
+from protoclust.tables.io.pieces import open_with_arrow, parquet_pieces
 from protoclust.tables.io.text import TextFile
-from protoclust.tables.io.vectors import VectorColumn, open_with_arrow
+from protoclust.tables.io.vectors import VectorColumn
 from protoclust.tables.io.workspace import Workspace
 
 MOST_CATEGORIES = 10_000
 _GROUP_WIDTH = 128
-_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
-_NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
+_VECTORS_IN_LISTS = re.compile(r"(FLOAT|DOUBLE)(\[\]){2,}")
+_NUMBER_TYPE = re.compile(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([\d, ]*\)")
 
 
 class ValueCounts(NamedTuple):
@@ -33,53 +35,6 @@ class ValueCounts(NamedTuple):
     counts: dict[str, int]  # of the most frequent values, in that order
     n_distinct: int
     n_present: int
-
-
-class Columns:
-    """Names, and how to find one that is spelled a little differently."""
-
-    def __init__(self, names: Sequence[str] | None, width: int) -> None:
-        self.is_named = names is not None
-        self.names: list[str] = []
-        self.blanks: set[str] = set()  # the names made up for blank ones
-        self._places: dict[str, int] = {}
-        self._alike = defaultdict(list)
-        seen: Counter[str] = Counter()
-        for place, given in enumerate(names or [""] * width):
-            name = stem = given.strip() or f"column{place + 1}"
-            while name in self._places:
-                seen[stem] += 1
-                name = f"{stem} ({seen[stem] + 1})"
-            if self.is_named and not given.strip():
-                self.blanks.add(name)
-            self.names.append(name)
-            self._places[name] = place
-            self._alike[cells.name_key(name)].append(place)
-        self.repeated = list(seen)
-        # The columns that hold a DataFrame's index or R's row names, which lead and have no name.
-        self.index = set(filter(_INDEX_NAME.fullmatch, self.names))
-        if len(self.blanks) < width:
-            self.index.update(takewhile(self.blanks.__contains__, self.names))
-
-    def matches(self, name: str) -> list[int]:
-        if name in self._places:
-            return [self._places[name]]
-        return self._alike.get(cells.name_key(name), [])
-
-    def find(self, name: str) -> int:
-        places = self.matches(name)
-        if len(places) > 1:
-            raise ValueError(f"{quote(name)} could be {listing([self.names[i] for i in places])}.")
-        if not places:
-            how = "The columns are" if self.is_named else "With no header, the columns are"
-            raise ValueError(f"there is no column {quote(name)}. {how} {listing(self.names, 30)}.")
-        return places[0]
-
-    def resolve(self, names: Iterable[str | None]) -> list[str]:
-        """The table's own spellings of `names`, once each."""
-        return list(
-            dict.fromkeys(self.names[self.find(name)] for name in names if name is not None)
-        )
 
 
 class Shard(NamedTuple):
@@ -123,6 +78,7 @@ class ArrayTable:
         self.columns = Columns(None, width)
         self.shards: list[Shard] = []
         self.vectors: dict[str, VectorColumn] = {}
+        self.holds_vectors = False  # If it does, a NaN spoils its row, and is not a gap.
 
     @cached_property
     def array(self) -> NDArray[Any]:
@@ -137,7 +93,11 @@ class ArrayTable:
 
 
 class StagedTable:
-    """The rows staged in a workspace, whose columns are c0, c1 and so on."""
+    """The rows staged in a workspace, whose columns are c0, c1 and so on.
+
+    Where a column of text, such as c3, spells numbers that the source held as numbers, a further
+    column t3 marks those cells. They have a decimal point, whatever the table's decimal mark.
+    """
 
     def __init__(
         self,
@@ -156,10 +116,12 @@ class StagedTable:
         self.rows, self._origin = read_staged(workspace.staged), origin
         self.gaps, self.empty_rows = cells.Gaps(), origin.empty_rows if origin else []
         self.shards: list[Shard] = []
-        self.vectors: dict[str, VectorColumn] = {}  # the columns that hold lists of numbers
+        self.categorical, self.dates = set[str](), set[str]()  # as the source declares
+        self.faults: dict[int, str] = {}  # by place, why a column cannot be used
+        self.lacking: dict[str, Path | None] = {}  # by column, a file that lacks it
         self._value_counts: dict[tuple[str, cells.Gaps], ValueCounts] = {}
         self.is_point_usual = not origin or origin.layout.separator != ";"
-        self.types = [row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")]
+        self.types = {row[0]: row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")}
         sizes = self._fetch(
             f"SELECT row_group_num_rows FROM parquet_metadata({files(workspace.staged)}) "
             "WHERE column_id = 0 ORDER BY row_group_id"
@@ -167,6 +129,50 @@ class StagedTable:
         ends = [0, *accumulate(size for (size,) in sizes)]
         check_row_count("reading", ends[-1], n_rows)
         self.blocks, self._group_starts = [slice(*pair) for pair in pairwise(ends)], ends[:-1]
+
+    @cached_property
+    def vectors(self) -> dict[str, VectorColumn]:
+        """The columns that hold lists of numbers, or text that spells them."""
+        return self._find_vectors()
+
+    def _find_vectors(self, skipped: Collection[int] = ()) -> dict[str, VectorColumn]:
+        kinds = [self.types[f"c{place}"] for place in range(len(self.columns.names))]
+        places = [at for at, kind in enumerate(kinds) if kind.endswith(("VARCHAR", "]", "[])"))]
+        places = [place for place in places if place not in skipped]
+        if not places:
+            return {}
+        fields = dict(enumerate(self._metadata.schema.to_arrow_schema()))
+        pieces = list(parquet_pieces(self.workspace.staged, self._metadata, fields, 0))
+        places = [place for place in places if element_type(fields[place].type) is not None]
+        found: dict[int, bool] = {}
+        for piece in pieces:  # Text is judged by its first cells that are filled.
+            for n_rows, columns in piece.batches(places, SAMPLE_ROWS):
+                filled = {at: columns[at] for at in places if columns[at].null_count < n_rows}
+                found |= {at: find_lists(column) is not None for at, column in filled.items()}
+                if not (places := [place for place in places if place not in filled]):
+                    break
+            if not places:
+                break
+        names = {self.columns.names[at]: element_type(fields[at].type) for at in found if found[at]}
+        return {name: VectorColumn(self, name, pieces, [kind]) for name, kind in names.items()}
+
+    def type_of(self, name: str) -> str:
+        """A column's type in DuckDB. This is where a column that cannot be used is refused."""
+        if fault := self.faults.get(self.columns.find(name)):
+            raise ValueError(fault)
+        return str(self.types[self.cell(name)])
+
+    def require_in_every_file(self, names: Iterable[str]) -> None:
+        for name in self.columns.resolve(names):
+            if name in self.lacking:
+                raise ValueError(f"{self.lacking[name]} has no column {quote(name)}.")
+
+    def is_typed(self, name: str) -> str:
+        """SQL for whether the source held a cell as a number."""
+        if (mark := f"t{self.columns.find(name)}") in self.types:
+            return f"coalesce({mark}, false)"
+        is_written = self._origin and self._origin.layout.decimal == ","
+        return "true" if self.is_number(name) and not is_written else "false"
 
     def cell(self, name: str) -> str:
         """SQL for a column as it is."""
@@ -188,24 +194,33 @@ class StagedTable:
 
     def is_number(self, name: str) -> bool:
         """Whether a column is stored as numbers. One that is not may still spell them."""
-        kind = self.types[self.columns.find(name)].partition("(")[0]
-        return not self.is_nested(name) and kind.removesuffix("EGER").endswith(_NUMBER_TYPES)
+        return bool(_NUMBER_TYPE.fullmatch(self.types[self.cell(name)]))
 
     def is_nested(self, name: str) -> bool:
-        kind: str = self.types[self.columns.find(name)]
+        """Whether a column holds lists, records or bytes. Vectors within lists are refused."""
+        if _VECTORS_IN_LISTS.fullmatch(kind := self.type_of(name)):
+            raise ValueError(
+                f"column {quote(name)} holds lists of lists of numbers. Flatten them to cluster "
+                "them as vectors, or pass the column to --exclude."
+            )
         return kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "BLOB"))
 
     def number(self, name: str) -> str:
         """SQL for a column's numbers: NaN for a gap, and infinity for anything unreadable."""
-        cell = self.cell(name)
+        cell, is_single = self.cell(name), self.type_of(name) == "FLOAT"
         if self.is_number(name):
-            is_single = self.types[self.columns.find(name)] == "FLOAT"
             return self._or_nan(f"{cell}::DOUBLE", "FLOAT" if is_single else "DOUBLE")
-        counts = self.value_counts(name).counts
+        counts, is_typed = self.value_counts(name).counts, self.is_typed(name)
         if self.decimal is None:
-            self.decimal = numerals.find_decimal(counts, self.is_point_usual)
+            written = counts if is_typed == "false" else self._count_values(name, is_typed).counts
+            self.decimal = numerals.find_decimal(written, self.is_point_usual)
         number = numerals.number_sql(
             f"{cell}::VARCHAR", self.decimal or ".", numerals.find_unit(counts), self.gaps
+        )
+        number = (
+            number
+            if is_typed == "false"
+            else f"if({is_typed}, try_cast({cell} AS DOUBLE), {number})"
         )
         return self._or_nan(number, "DOUBLE")
 
@@ -220,12 +235,13 @@ class StagedTable:
             self._value_counts[name, self.gaps] = self._count_values(name)
         return self._value_counts[name, self.gaps]
 
-    def _count_values(self, name: str) -> ValueCounts:
+    def _count_values(self, name: str, unless: str = "false") -> ValueCounts:
         cell, group = self.cell(name), self._column_group(name)
         rows = self._fetch(
             f"SELECT {cell}::VARCHAR, n, total, kinds FROM ("
             f"SELECT *, sum(n) OVER () AS total, count(*) OVER () AS kinds FROM ("
-            f"SELECT {cell}, count(*) AS n FROM {group} WHERE {cell} IS NOT NULL GROUP BY 1) "
+            f"SELECT {cell}, count(*) AS n FROM {group} "
+            f"WHERE {cell} IS NOT NULL AND NOT {unless} GROUP BY 1) "
             f"ORDER BY n DESC, hash({cell}), {cell} LIMIT {MOST_CATEGORIES + 100})"
         )
         gaps = self.gaps.find([row[0] for row in rows])
@@ -257,7 +273,7 @@ class StagedTable:
 
     def is_plain(self, name: str) -> bool:
         """Whether `number` would leave a column as it is staged."""
-        return self.types[self.columns.find(name)] in ("DOUBLE", "FLOAT") and not self.gaps.numbers
+        return self.type_of(name) in ("DOUBLE", "FLOAT") and not self.gaps.numbers
 
     def read_plain(self, names: Sequence[str], block: slice) -> list[NDArray[Any]]:
         """Such columns over a block of rows, with NaN for a gap. It is much faster than `read`."""
@@ -299,13 +315,14 @@ class StagedTable:
         Any query takes time in proportion to the width of its file, so one for each column of a
         wide table must read a narrow copy.
         """
-        width = len(self.columns.names)
-        if width <= 4 * _GROUP_WIDTH:
+        self.type_of(name)
+        if len(self.columns.names) <= 4 * _GROUP_WIDTH:
             return self.rows
         start = self.columns.find(name) // _GROUP_WIDTH * _GROUP_WIDTH
         path = self.workspace.folder / f"group-{start}.parquet"
         if not path.exists():
-            group = ", ".join(f"c{place}" for place in range(width)[start : start + _GROUP_WIDTH])
+            places = range(start, start + _GROUP_WIDTH)
+            group = ", ".join(c for c in self.types if c[1:].isdigit() and int(c[1:]) in places)
             stage(self.workspace.database, f"SELECT {group} FROM {self.rows}", _GROUP_WIDTH, path)
         return read_staged(path)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from protoclust._engine.extras import require
-from protoclust.tables.io.database import files, literal, literals, stage
+from protoclust.tables.io.columns import Columns
+from protoclust.tables.io.database import connect, files, literal, literals, stage
 from protoclust.tables.io.layout import Dialect, Record, find_layout, split
 from protoclust.tables.io.messages import DialectError, count, quote
 from protoclust.tables.io.workspace import Workspace, row_blocks
@@ -48,12 +49,30 @@ class TextFile:
         self._n_sampled = len(head) // 2
         self._n_lines_above = sum(bool(line.strip("\r\n")) for line in above)
         self.empty_rows: list[int] = []  # for each one amid the data, the number of rows above it
+        self.columns = Columns(layout.names, layout.width)
+        self.is_number = [False] * layout.width  # whether each column is staged as numbers
 
-    def store(self, workspace: Workspace, database: Any, is_number: list[bool]) -> int:
-        """Stage the columns c0, c1, ...: as numbers where `is_number` and if they are plain.
+    def store(self, workspace: Workspace, verbatim: Collection[str]) -> int:
+        """Stage the columns c0, c1, ...: as numbers if they are plain, unless they are `verbatim`.
 
         Returns the number of rows, counted apart from DuckDB, which can lose one in silence.
         """
+        layout, note = self.layout, workspace.note
+        if layout.n_titles:
+            note(f"skipped {count(layout.n_titles, 'title row')} above the table")
+        if layout.has_dashes:
+            note("skipped the row of dashes under the header")
+        if not self.columns.is_named:
+            note(f"no header: the columns are column1 to column{layout.width}")
+        if layout.decimal == ",":
+            note("numbers have decimal commas")
+        kept = {place for name in verbatim for place in self.columns.matches(name)}
+        is_number = [flag and place not in kept for place, flag in enumerate(layout.is_plain)]
+        # Only closing a database gives back the memory that the parsing took.
+        with connect(workspace.folder / "parsing", workspace.n_threads) as database:
+            return self._store(workspace, database, is_number)
+
+    def _store(self, workspace: Workspace, database: Any, is_number: list[bool]) -> int:
         duckdb, width, target = require("duckdb", "cli"), self.layout.width, workspace.staged
         as_text = [False] * width
         for _ in islice(self.rows(), self._n_sampled):  # This checks more than DuckDB does.
@@ -69,6 +88,7 @@ class TextFile:
                 n_rows = stage(database, self._query(types), width, target)
                 n_more = _count_lines(workspace, self.path) - self._n_lines_above - n_rows
                 if not n_more or n_more == _count_line_breaks(database, target, types):
+                    self.is_number = types
                     return n_rows
                 break
         regular = target.with_name("regular.csv")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from protoclust.tables.io.database import files, stage
 from protoclust.tables.io.messages import listing
-from protoclust.tables.io.relations import find_staged_vectors
 from protoclust.tables.io.table import Shard, StagedTable, find_shard, read_staged
 from protoclust.tables.io.workspace import Workspace
 
@@ -37,7 +36,11 @@ class UnionTable(StagedTable):
         self.shards = [Shard(path, table.n_rows) for path, table in members.items()]
         pairs = zip(starts, tables, strict=False)
         self.empty_rows = [start + row for start, table in pairs for row in table.empty_rows]
-        find_staged_vectors(self)
+        for table in tables:
+            self.categorical.update(first.columns.resolve(table.categorical))
+            self.dates.update(first.columns.resolve(table.dates))
+            for place, fault in table.faults.items():
+                self.faults[first.columns.find(table.columns.names[place])] = fault
 
     def as_written(self, names: Sequence[str]) -> str:
         if not any(map(self.is_number, names)):
@@ -61,7 +64,12 @@ class UnionTable(StagedTable):
             )
             rows = f"{table.rows} AS typed"
             if as_text:
-                rows += f" POSITIONAL JOIN {table.as_written(as_text)} AS written"
+                written = ", ".join(map(table.cell, as_text))
+                written = f"SELECT {written} FROM {table.as_written(as_text)}"
+                rows += f" POSITIONAL JOIN ({written}) AS written"
+            for name in names:
+                if name in as_text or table.types[table.cell(name)] == "VARCHAR":
+                    cells += f", {table.is_typed(name)} AS t{self.columns.find(name)}"
             parts.append(table.workspace.folder / "member.parquet")
             stage(database, f"SELECT {cells} FROM {rows}", len(names), parts[-1])
         rows = f"read_parquet({files(*parts)}, union_by_name = true, hive_partitioning = false)"
@@ -71,5 +79,5 @@ class UnionTable(StagedTable):
 
 
 def _share_a_type(tables: Sequence[StagedTable], name: str) -> bool:
-    types = {table.types[table.columns.find(name)] for table in tables}
+    types = {table.types[table.cell(name)] for table in tables}
     return len(types) == 1 or all(kind.endswith("]") for kind in types)

@@ -2,46 +2,47 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._data.vectors import is_arrow_list, list_lengths, read_vectors, usual_length
+from protoclust._data.vectors import SAMPLE_ROWS, list_lengths, read_vectors, usual_length
 from protoclust._engine.extras import require
 from protoclust.tables.io.database import check_row_count
-from protoclust.tables.io.messages import first_line, quote
+from protoclust.tables.io.messages import quote
+from protoclust.tables.io.pieces import Piece
 from protoclust.tables.io.workspace import Workspace
 
-_BATCH_VALUES, _SAMPLE_ROWS = 2**18, 1000
+_BATCH_VALUES = 2**18
 
 
-class Piece(NamedTuple):
-    """Consecutive rows of a column of lists, which one thread reads."""
+class Table(Protocol):
+    workspace: Workspace
+    columns: Any
 
-    file: Path | None
-    first_row: int  # within the file
-    n_rows: int
-    dtype: np.dtype[Any] | None  # None if the file has no such column
-    batches: Callable[[int], Iterator[Any]]  # the lists, so many at a time
+    def locate(self, row: int, name: str) -> tuple[str, str]: ...
 
 
 class VectorColumn:
-    """A column of lists of numbers."""
+    """A column of vectors, whose pieces hold numbers of the given `types`."""
 
-    def __init__(self, workspace: Workspace, name: str, pieces: list[Piece]) -> None:
-        self.workspace, self.name, self.pieces = workspace, name, pieces
+    def __init__(self, table: Table, name: str, pieces: list[Piece], types: Sequence[Any]) -> None:
+        self.table, self.name, self.pieces = table, name, pieces
+        self._place, self._dtype = table.columns.find(name), np.result_type(*types)
+
+    def _batches(self, piece: Piece, size: int) -> Iterator[Any]:
+        for n_rows, columns in piece.batches([self._place], size):
+            is_null = self._place not in columns or piece.fields[self._place].type == "null"
+            yield np.full(n_rows, None) if is_null else columns[self._place]
 
     @cached_property
     def _first_lengths(self) -> NDArray[np.intp]:
         """The lengths of the first lists that are not empty."""
         for piece in self.pieces:
-            for batch in piece.batches(_SAMPLE_ROWS) if piece.dtype is not None else ():
+            for batch in self._batches(piece, SAMPLE_ROWS):
                 if ((lengths := list_lengths(batch)) > 0).any():
                     return lengths[lengths > 0]
         return np.empty(0, np.intp)
@@ -60,96 +61,35 @@ class VectorColumn:
     def element_names(self) -> list[str]:
         return [f"{self.name}[{place}]" for place in range(self.width)]
 
-    def load(self) -> NDArray[Any]:
-        """All the vectors in their element type, on disk if they would crowd the memory."""
-        width, starts = self.width, np.cumsum([0, *(piece.n_rows for piece in self.pieces)])
-        dtype = np.result_type(*{piece.dtype for piece in self.pieces if piece.dtype is not None})
-        X = self.workspace.allocate((int(starts[-1]), width), dtype)
+    def load(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """All the vectors, and which are null, empty or not finite. Those are zeros.
 
-        def fill(place: int) -> None:
-            piece, n_read = self.pieces[place], 0
-            if piece.dtype is None:
+        They keep their element type, and go to disk if they would crowd the memory.
+        """
+        width, n_rows = self.width, sum(piece.n_rows for piece in self.pieces)
+        X = self.table.workspace.allocate((n_rows, width), self._dtype)
+        is_void = np.zeros(n_rows, bool)
+
+        def fill(piece: Piece) -> None:
+            if self._place not in piece.fields:
                 raise ValueError(f"{piece.file} has no vectors in a column {quote(self.name)}.")
-            for batch in piece.batches(max(_BATCH_VALUES // max(width, 1), 1)):
-                name_row = partial(self._name_row, piece, n_read)
-                rows = read_vectors(batch, name_row, width)
-                if not (is_finite := np.isfinite(rows)).all():
-                    row = name_row(int(is_finite.all(axis=1).argmin()))
-                    raise ValueError(f"{row} has a vector with a null, NaN or infinite value.")
-                X[starts[place] + n_read :][: len(rows)] = rows
-                n_read += len(rows)
-            check_row_count("reading the vectors", n_read, piece.n_rows)
+            start = piece.start
+            for batch in self._batches(piece, max(_BATCH_VALUES // max(width, 1), 1)):
+                rows = read_vectors(batch, partial(self._name_row, start), width, skip_null=True)
+                span = slice(start, start := start + len(batch))
+                if len(rows) == len(batch) and np.isfinite(rows).all():
+                    X[span] = rows
+                else:
+                    is_finite = np.isfinite(rows).all(axis=1)
+                    places = np.flatnonzero(list_lengths(batch) > 0)[is_finite] + span.start
+                    X[span], is_void[span] = 0, True
+                    X[places], is_void[places] = rows[is_finite], False
+            check_row_count("reading the vectors", start - piece.start, piece.n_rows)
 
-        self.workspace.map(fill, range(len(self.pieces)))
+        self.table.workspace.map(fill, self.pieces)
         if self.pieces[0].file:  # Arrow would keep its buffers throughout the fit.
             require("pyarrow", "cli").default_memory_pool().release_unused()
-        return X
+        return X, is_void
 
-    def _name_row(self, piece: Piece, n_before: int, row: int) -> str:
-        is_one_of_many = self.pieces[0].file != self.pieces[-1].file
-        file = f" of {piece.file}" if is_one_of_many else ""
-        return f"row {piece.first_row + n_before + row + 1}{file}, column {quote(self.name)},"
-
-
-@contextmanager
-def open_with_arrow(path: Path, metadata: Any = None) -> Iterator[Any]:
-    """A Parquet file whose pages are read as needed, so a row group may be larger than memory."""
-    arrow, parquet = require("pyarrow", "cli"), require("pyarrow.parquet", "cli")
-    with arrow.OSFile(os.fsencode(path)) as file:
-        yield parquet.ParquetFile(file, metadata=metadata, buffer_size=2**20, pre_buffer=False)
-
-
-def parquet_pieces(paths: Sequence[Path], name: str) -> list[Piece]:
-    """A piece for each row group, or none if no file has lists of numbers under this name."""
-    pieces = []
-    for path in paths:
-        with open_with_arrow(path) as reader:
-            metadata, schema = reader.metadata, reader.schema_arrow
-        fields = [field for field in schema if field.name == name]
-        fields = fields or [field for field in schema if field.name.lower() == name.lower()]
-        dtype, first_row = _element_type(fields[0].type) if fields else None, 0
-        for group in range(metadata.num_row_groups):
-            batches = partial(_read_group, path, metadata, group, fields[0].name if fields else "")
-            if n_rows := metadata.row_group(group).num_rows:
-                pieces.append(Piece(path, first_row, n_rows, dtype, batches))
-            first_row += n_rows
-    return pieces if any(piece.dtype is not None for piece in pieces) else []
-
-
-def _element_type(kind: Any) -> np.dtype[Any] | None:
-    types = require("pyarrow", "cli").types
-    if not is_arrow_list(kind):
-        return None
-    if types.is_integer(element := kind.value_type) or types.is_floating(element):
-        letter = "f" if types.is_floating(element) else "iu"[types.is_unsigned_integer(element)]
-        return np.dtype(f"{letter}{element.bit_width // 8}")
-    return np.dtype(float) if types.is_decimal(element) else None
-
-
-def _read_group(path: Path, metadata: Any, group: int, name: str, size: int) -> Iterator[Any]:
-    arrow = require("pyarrow", "cli")
-    try:
-        with open_with_arrow(path, metadata) as file:
-            for batch in file.iter_batches(size, [group], [name], use_threads=False):
-                yield batch.column(0)
-    except (arrow.ArrowInvalid, arrow.ArrowNotImplementedError, OSError) as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {first_line(error)}") from None
-
-
-def memory_pieces(lists: Any) -> list[Piece]:
-    """One piece for a column that `find_lists` found, or none unless its lists hold numbers."""
-    lengths = list_lengths(lists)
-    width = usual_length(lengths)
-    first = int(np.argmax(lengths == width))
-    try:
-        dtype = read_vectors(lists[first : first + 1], str).dtype
-    except ValueError:
-        return []
-    if isinstance(lists, np.ndarray):  # Each of these lists has a type of its own.
-        types = {np.asarray(cell).dtype for cell in lists[lengths == width]}
-        dtype = np.result_type(dtype, *(each for each in types if each.kind in "iuf"))
-
-    def batches(size: int) -> Iterator[Any]:
-        return (lists[start : start + size] for start in range(0, len(lists), size))
-
-    return [Piece(None, 0, len(lists), dtype, batches)]
+    def _name_row(self, start: int, row: int) -> str:
+        return f"{self.table.locate(start + row, self.name)[0]}, column {quote(self.name)},"

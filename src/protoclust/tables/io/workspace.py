@@ -19,6 +19,7 @@ from protoclust._engine.memory import available_memory
 
 S = TypeVar("S")
 T = TypeVar("T")
+_LEAST_CELL_DISK = 4  # in bytes
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Workspace:
 
     def unalias(self, message: str) -> str:
         """`message` with the user's names for the inputs."""
-        pattern = re.escape(str(self.folder / "source-")) + r"\d+(/?)"
+        first = next(iter(self.aliases), str(self.folder / "source-0"))
+        pattern = re.escape(first.removesuffix("0")) + r"\d+(/?)"
 
         def name(match: re.Match[str]) -> str:
             given = self.aliases[match[0].removesuffix("/")]
@@ -71,6 +73,9 @@ class Workspace:
                 f"the table needs {n_bytes / 1e9:,.1f} GB in {self.folder.parent}, which has "
                 f"{free / 1e9:,.1f} GB free. Set TMPDIR to a folder with more room."
             )
+
+    def require_room_for(self, n_cells: int) -> None:
+        self.require_disk(n_cells * _LEAST_CELL_DISK)
 
     def map(self, task: Callable[[S], T], blocks: Sequence[S]) -> list[T]:
         """`task` of each block of rows, on all the threads."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from protoclust._engine.extras import require
 from protoclust.tables.io import numerals
 from protoclust.tables.io.database import check_row_count, identifier, literal, literals, spell_path
 from protoclust.tables.io.messages import first_line, quote
+from protoclust.tables.io.pieces import Piece
 from protoclust.tables.io.table import Source, StagedTable
 
 FORMATS = {
@@ -49,9 +50,10 @@ def name_part(place: int) -> str:
 def check_carried(table: Source, names: Sequence[str], results: Sequence[str]) -> list[str]:
     """The table's own spellings of the columns to carry, which must not clash in the output."""
     carried, taken = table.columns.resolve(names), set(results)
-    if carried and not isinstance(table, StagedTable):
-        raise ValueError("an array has no columns to carry along.")
     for name in carried:
+        if not isinstance(table, StagedTable):
+            raise ValueError("an array has no columns to carry along.")
+        table.type_of(name)
         if name.lower() in taken:
             raise ValueError(f"the output would have two columns named {quote(name)}. Rename one.")
         taken.add(name.lower())
@@ -93,6 +95,11 @@ def write_results(
     columns |= {name: f"{literals(levels[name])}[{columns[name]} + 1]" for name in levels}
     texts = list(levels)  # the columns that hold the user's text
     database.register(rows, dict(results))
+    if form in (".parquet", FOLDER) and (before or after) and hasattr(table, "carry"):
+        selected = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
+        found = database.execute(f"SELECT {selected} FROM results").to_arrow_table()
+        _write_in_own_types(table, found, path, form, before, after)
+        return 0
     if isinstance(table, StagedTable) and (before or after):
         first, last = ({name: table.cell(name) for name in names} for names in (before, after))
         columns = first | columns | last
@@ -122,6 +129,38 @@ def write_results(
         raise OSError(max(causes, key=len, default=first_line(error))) from error
     check_row_count("writing", n_written, len(first_result))
     return n_escaped
+
+
+def _write_in_own_types(
+    table: Any, results: Any, path: Path, form: str, before: Sequence[str], after: Sequence[str]
+) -> None:
+    """Write Parquet whose carried columns go from a `TypedTable`'s source to it as Arrow."""
+    arrow, parquet = require("pyarrow", "cli"), require("pyarrow.parquet", "cli")
+    names, cut = [*before, *after], len(before)
+    fields = [table.fields[table.columns.find(name)] for name in names]
+    schema = arrow.schema([*fields[:cut], *results.schema, *fields[cut:]])
+
+    def write(target: Path, pieces: list[Piece]) -> int:
+        start = pieces[0].start
+        with (
+            arrow.OSFile(os.fsencode(target), "wb") as file,
+            parquet.ParquetWriter(file, schema) as writer,
+        ):
+            for block in table.carry(names, pieces):
+                own, found = block.columns, results.slice(start, len(block)).columns
+                writer.write_table(arrow.table([*own[:cut], *found, *own[cut:]], schema=schema))
+                start += len(block)
+        return start - pieces[0].start
+
+    parts = [(path, table.pieces)]
+    if form == FOLDER:
+        by_file = enumerate(groupby(table.pieces, lambda piece: piece.file))
+        parts = [(path / name_part(place), list(pieces)) for place, (_, pieces) in by_file]
+    try:
+        n_written = sum(table.workspace.map(lambda part: write(*part), parts))
+    except OSError as error:  # Arrow adds words of its own to the system's cause.
+        raise OSError(os.strerror(error.errno) if error.errno else first_line(error)) from error
+    check_row_count("writing", n_written, len(results))
 
 
 def _cut_parts(table: Source, has_empty_rows: bool) -> list[tuple[int, int]]:

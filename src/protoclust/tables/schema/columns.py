@@ -146,8 +146,9 @@ def _infer_use(
     if not is_chosen and name in table.columns.index:
         n_distinct = table.value_counts(name).n_distinct
         return IDENTIFIER if n_distinct == table.n_rows else INDEX if n_distinct else EMPTY
+    is_categorical |= name in table.categorical
     is_categorical |= not is_chosen and bool(_POSTCODE_NAME.fullmatch(_words(name)))
-    if not is_chosen and _DATE_NAME.fullmatch(_words(name)):
+    if not is_chosen and (name in table.dates or _DATE_NAME.fullmatch(_words(name))):
         return DATES
     is_called_id = not is_chosen and bool(_ID_NAME.fullmatch(_words(name)))
     if table.is_number(name) and not is_called_id and not is_categorical:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +73,7 @@ class FeatureMatrix(NamedTuple):
     unseen: dict[str, int]
     vectors: str | None = None  # the column of vectors that X is, which is never scaled
     sentinels: dict[str, float] | None = None  # by column, a number that was turned into gaps
+    void: NDArray[np.bool_] | None = None  # the vectors that cannot be placed, if there are any
 
     def without(self, names: Sequence[str]) -> FeatureMatrix:
         """The other features, in this matrix's own memory."""
@@ -98,12 +99,36 @@ class FeatureMatrix(NamedTuple):
         return bool(self.missing or self.unseen)
 
     def find_blank_rows(self) -> NDArray[np.bool_] | None:
-        """Which rows have no value at all, or None if every row has one."""
+        """Which rows are void or have no value at all, or None if there is no such row."""
         if len({*self.missing, *self.unseen}) < max(len(self.encoding.features), 1):
-            return None
+            return self.void
         blocks = [slice(None)] if is_dask(self.X) else row_blocks(*self.X.shape)
         is_blank = np.concatenate([np.asarray(np.isnan(self.X[at]).all(axis=1)) for at in blocks])
+        is_blank |= False if self.void is None else self.void
         return is_blank if is_blank.any() else None
+
+    def set_aside(self, table: Source, test: Callable[[NDArray[Any]], Any]) -> FeatureMatrix:
+        """Make void the rows that pass `test`. They count in no statistic, and get no cluster."""
+        blocks = row_blocks(*self.X.shape, n_values=2**20)
+        void = np.concatenate(table.workspace.map(lambda block: test(self.X[block]), blocks))
+        if not void.any():
+            return self
+        void |= False if self.void is None else self.void
+        if self.vectors:
+            return self._replace(void=void)
+        parts = (np.where(void[block, None], np.nan, self.X[block]) for block in blocks)
+        summary, spans = Summary.join(list(map(summarize, parts))), self.encoding.spans
+        n_gaps = (len(void) - void.sum() - summary.n).astype(int).tolist()
+        missing = {name: n for name in self.missing if (n := n_gaps[spans[name].start])}
+        return self._replace(summary=summary, missing=missing, void=void)
+
+    def for_metric(self, table: Source, metric: str, is_scaled: bool) -> FeatureMatrix:
+        """Under cosine, a row of zeros has no direction, nor has an array's row with a NaN."""
+        if metric != "cosine" or is_scaled:
+            return self
+        if isinstance(table, ArrayTable) and self.missing:
+            return self.set_aside(table, lambda rows: _is_not_finite(rows) | ~rows.any(axis=1))
+        return self.set_aside(table, lambda rows: ~rows.any(axis=1))
 
     def report_gaps(self, workspace: Workspace, filler: str | None = None) -> None:
         """Count the gaps. `filler` names whatever needs them filled."""
@@ -135,7 +160,9 @@ def load_matrix(table: Source, encoding: Encoding) -> FeatureMatrix:
     if (vectors := find_vectors(table, encoding.features)) is not None:
         zeros = np.zeros(encoding.width)  # With no gaps and no scaling, only the counts are used.
         summary = Summary(zeros + table.n_rows, zeros, zeros, zeros, zeros)
-        return FeatureMatrix(table.vectors[vectors].load(), encoding, summary, {}, {}, vectors)
+        X, void = table.vectors[vectors].load()
+        matrix = FeatureMatrix(X, encoding, summary, {}, {}, vectors)
+        return matrix._replace(void=void) if void.any() else matrix
     unseen: dict[str, int] = {}
     if not encoding.width:
         X, summary = np.empty((table.n_rows, 0)), Summary(*np.empty((5, 0)))
@@ -143,15 +170,27 @@ def load_matrix(table: Source, encoding: Encoding) -> FeatureMatrix:
         X, summary = _load_array(table, encoding)
     else:
         X, summary, unseen = _load_table(table, encoding)
-    missing = {}
-    is_bad = np.fmax(-summary.low, summary.high) > _LARGEST
+    missing = {
+        name: n_gaps
+        for name, span in encoding.spans.items()
+        if (n_gaps := table.n_rows - int(summary.n[span.start]) - unseen.get(name, 0))
+    }
+    matrix = FeatureMatrix(X, encoding, summary, missing, unseen)
+    if isinstance(table, ArrayTable) and table.holds_vectors and missing:
+        matrix = matrix.set_aside(table, _is_not_finite)
+    elif isinstance(table, ArrayTable) and np.isinf([summary.low, summary.high]).any():
+        matrix = matrix.set_aside(table, lambda rows: np.isinf(rows).any(axis=1))
+    is_bad = np.fmax(-matrix.summary.low, matrix.summary.high) > _LARGEST
     for name, span in encoding.spans.items():
         if is_bad[span.start]:
-            row = int(np.argmax(np.abs(X[:, span.start], dtype=np.float64) > _LARGEST))
+            is_large = np.abs(X[:, span.start], dtype=np.float64) > _LARGEST
+            row = int(np.argmax(is_large if matrix.void is None else is_large & ~matrix.void))
             raise ValueError(_explain(table, row, name, X[row, span.start]))
-        if n_gaps := table.n_rows - int(summary.n[span.start]) - unseen.get(name, 0):
-            missing[name] = n_gaps
-    return FeatureMatrix(X, encoding, summary, missing, unseen)
+    return matrix
+
+
+def _is_not_finite(rows: NDArray[Any]) -> Any:
+    return ~np.isfinite(rows).all(axis=1)
 
 
 def check_indicators(encoding: Encoding) -> None:

@@ -1,0 +1,99 @@
+"""The one Arrow type that holds a column of all the files, and the type that it is staged in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from protoclust._engine.extras import require
+
+pa, pc = require("pyarrow", "cli"), require("pyarrow.compute", "cli")
+
+# A column of Python objects that no Arrow type holds. Some of its cells may be numbers.
+MIXED = pa.struct({"text": pa.large_string(), "is_typed": pa.bool_()})
+_MOST_DIGITS = 38  # of a decimal, in DuckDB, polars and Spark
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
+
+def is_fractional(kind: Any) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def is_period(field: Any) -> bool:
+    """Arrow knows this type of pandas' only after pandas has converted something."""
+    name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return bool(getattr(field.type, "extension_name", name) == "pandas.period")
+
+
+def plain_type(kind: Any) -> Any:
+    """The type of the values themselves, however they are encoded."""
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    return (
+        plain_type(kind.storage_type) if hasattr(kind, "storage_type") else _VIEWS.get(kind, kind)
+    )
+
+
+def common_type(kinds: Collection[Any]) -> Any:
+    """A type for the values of all these types. `convert` refuses any that it would change."""
+    kinds = [kind for kind in dict.fromkeys(kinds) if kind != pa.null()] or [pa.null()]
+    if len(kinds) == 1:
+        return kinds[0]
+    kinds = list(map(plain_type, kinds))
+    if all(is_fractional(kind) or pa.types.is_integer(kind) or kind == "bool" for kind in kinds):
+        return _common_number([pa.uint8() if kind == "bool" else kind for kind in kinds])
+    try:
+        return _unify(kinds)
+    except pa.ArrowException:
+        return pa.large_string()
+
+
+def _common_number(kinds: list[Any]) -> Any:
+    if any(map(pa.types.is_floating, kinds)):
+        return _unify(kinds) if all(map(pa.types.is_floating, kinds)) else pa.float64()
+    decimals = list(filter(pa.types.is_decimal, kinds))
+    if not decimals and (pa.uint64() not in kinds or all(map(pa.types.is_unsigned_integer, kinds))):
+        return _unify(kinds)
+    scale = max((kind.scale for kind in decimals), default=0)
+    whole = max(kind.precision - kind.scale if kind in decimals else 20 for kind in kinds)
+    if all(kind.precision <= _MOST_DIGITS for kind in decimals):
+        return pa.decimal128(min(whole + scale, _MOST_DIGITS), scale)
+    return pa.decimal256(min(whole + scale, 2 * _MOST_DIGITS), scale)
+
+
+def _unify(kinds: list[Any]) -> Any:
+    schemas = [pa.schema({"column": kind}) for kind in kinds]
+    return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+
+
+def staged_type(kind: Any) -> Any:
+    """The nearest type that DuckDB reads exactly from Parquet."""
+    if getattr(kind, "extension_name", None) == "arrow.uuid":
+        return kind
+    if pa.types.is_decimal(kind := plain_type(kind)):
+        fits = 0 <= kind.scale <= kind.precision <= _MOST_DIGITS
+        return pa.decimal128(kind.precision, kind.scale) if fits else pa.large_string()
+    if kind in (pa.null(), MIXED) or pa.types.is_interval(kind):
+        return pa.large_string()
+    return pa.float32() if kind == pa.float16() else kind
+
+
+def convert(array: Any, kind: Any) -> Any:
+    """The same values in another type, or an ArrowException."""
+    if array.type == kind:
+        return array
+    if array.type == MIXED:
+        return array.field("text")
+    if array.type == pa.null():
+        return pa.nulls(len(array), kind)
+    if pa.types.is_dictionary(array.type):
+        return convert(array.dictionary, kind).take(array.indices)
+    if hasattr(array, "storage"):
+        return convert(array.storage, kind)
+    if pa.types.is_decimal(kind) and not is_fractional(array.type):  # Arrow wants room for any.
+        array = (array.cast("uint8") if array.type == "bool" else array).cast(pa.decimal128(20, 0))
+    converted = array.cast(kind)
+    is_rounded = pa.types.is_decimal(array.type) and pa.types.is_floating(kind)
+    if is_rounded and (pc.max(pc.abs(converted)).as_py() or 0) >= 2**53:
+        raise pa.ArrowInvalid("Floats would round its decimals")
+    return converted

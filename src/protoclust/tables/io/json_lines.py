@@ -1,0 +1,56 @@
+"""Reads JSON Lines. Each key is a column."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from protoclust._engine.extras import require
+from protoclust.tables.io.columns import Columns
+from protoclust.tables.io.database import files, literal, literals, stage
+from protoclust.tables.io.layout import Dialect, check_width
+from protoclust.tables.io.messages import first_line
+from protoclust.tables.io.table import StagedTable
+from protoclust.tables.io.workspace import Workspace
+
+_OUT_OF_MEMORY = re.compile(r"Out of Memory|bad_alloc|Allocation failure|Cannot allocate memory")
+_SPARK_VECTOR = {"type": "TINYINT", "size": "INT", "indices": ["INT"], "values": ["DOUBLE"]}
+
+
+def open_json_lines(workspace: Workspace, path: Path, dialect: Dialect) -> StagedTable:
+    """Plain values are staged as text, so that none is rounded, and numbers are marked as such."""
+    duckdb, database = require("duckdb", "cli"), workspace.database
+    options = "compression = 'uncompressed', hive_partitioning = false"
+    objects = f"read_ndjson_objects({files(path)}, {options})"
+    with open(path, "rb") as file:
+        n_rows = sum(not line.isspace() for line in file)
+    try:
+        query = f"SELECT json_group_structure(json), bool_and(json LIKE '{{%') FROM {objects}"
+        [(structure, are_objects)] = database.execute(query).fetchall()
+        if not are_objects or not isinstance(types := json.loads(structure), dict):
+            raise ValueError("each line of JSON Lines must be an object with named values.")
+        check_width(len(types))
+        workspace.require_room_for(n_rows * len(types))
+        keys = ['$."' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' for name in types]
+        columns, marks = [], []
+        for place, kind in enumerate(types.values()):
+            cell = f"cells[{place + 1}]"
+            if isinstance(kind, dict) and {"type", "values"} <= kind.keys() <= _SPARK_VECTOR.keys():
+                kind = _SPARK_VECTOR  # Spark leaves out the fields that are null.
+            if not isinstance(kind, str) and kind != ["JSON"]:
+                cell = f"from_json({cell}, {literal(json.dumps(kind))})"
+            columns.append(f"{cell} AS c{place}")
+            if kind in ("DOUBLE", "JSON"):
+                is_typed = f"json_type(json, {literal(keys[place])}) = 'DOUBLE'"
+                marks.append(f"{is_typed if kind == 'JSON' else 'true'} AS t{place}")
+        cells = f"SELECT json, json_extract_string(json, {literals(keys)}) AS cells FROM {objects}"
+        query = f"SELECT {', '.join(columns + marks)} FROM ({cells})"
+        stage(database, query, len(types), workspace.staged)
+    except (duckdb.Error, UnicodeError) as error:
+        if _OUT_OF_MEMORY.search(first_line(error)):
+            raise MemoryError(first_line(error)) from error
+        if isinstance(error, duckdb.InterruptException) or str(workspace.staged) in str(error):
+            raise
+        raise ValueError(f"it cannot be read as JSON Lines: {first_line(error)}") from None
+    return StagedTable(workspace, Columns(list(types), len(types)), n_rows, dialect.decimal)

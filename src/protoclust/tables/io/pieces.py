@@ -1,0 +1,78 @@
+"""Rows as Arrow arrays of their own types, read a batch at a time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from protoclust._engine.extras import require
+from protoclust.tables.io.messages import first_line
+
+Batch = tuple[int, dict[int, Any]]  # a number of rows, and some of their columns by place
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of a table, which one thread reads."""
+
+    file: Path | None
+    start: int  # within the table
+    n_rows: int
+    fields: Mapping[int, Any]  # the Arrow field of each column that it has, by place in the table
+    batches: Callable[[Sequence[int], int], Iterator[Batch]]  # of these columns, of so many rows
+
+
+@contextmanager
+def open_with_arrow(path: Path, metadata: Any = None) -> Iterator[Any]:
+    """A Parquet file whose pages are read as needed, so a row group may be larger than memory."""
+    arrow, parquet = require("pyarrow", "cli"), require("pyarrow.parquet", "cli")
+    options = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
+    try:
+        with arrow.OSFile(os.fsencode(path)) as file:
+            yield parquet.ParquetFile(
+                file, metadata=metadata, buffer_size=2**20, pre_buffer=False, **options
+            )
+    except MemoryError:
+        raise
+    except (arrow.ArrowException, OSError, UnicodeError) as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {first_line(error)}") from None
+
+
+def parquet_pieces(
+    path: Path, metadata: Any, fields: Mapping[int, Any], start: int
+) -> Iterator[Piece]:
+    """A piece for each row group that has rows. `fields` are in the file's order."""
+
+    def batches(group: int, places: Sequence[int], size: int) -> Iterator[Batch]:
+        names = dict.fromkeys(fields[place].name for place in places if place in fields)
+        # Arrow gives the columns in the order of the names, and all those that share one.
+        order = [place for name in names for place in by_name[name]]
+        with open_with_arrow(path, metadata) as file:
+            for batch in file.iter_batches(size, [group], list(names), use_threads=False):
+                yield len(batch), dict(zip(order, batch.columns, strict=True))
+
+    by_name: dict[str, list[int]] = {}
+    for place, field in fields.items():
+        by_name.setdefault(field.name, []).append(place)
+    for group in range(metadata.num_row_groups):
+        if n_rows := metadata.row_group(group).num_rows:
+            yield Piece(path, start, n_rows, fields, partial(batches, group))
+        start += n_rows
+
+
+def with_column(piece: Piece, place: int, field: Any, make: Callable[[int, int], Any]) -> Piece:
+    """The piece and one more column, which `make` gives for some rows of the table."""
+
+    def batches(places: Sequence[int], size: int) -> Iterator[Batch]:
+        start = piece.start
+        for n_rows, columns in piece.batches(places, size):
+            yield (
+                n_rows,
+                columns | ({place: make(start, start + n_rows)} if place in places else {}),
+            )
+            start += n_rows
+
+    return piece._replace(fields={**piece.fields, place: field}, batches=batches)

@@ -1,0 +1,150 @@
+"""Reads one sheet of a workbook. Its titles and header are found as in delimited text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from itertools import chain, compress
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from protoclust._engine.extras import require
+from protoclust.tables.io import numerals
+from protoclust.tables.io.database import files, stage
+from protoclust.tables.io.layout import Dialect
+from protoclust.tables.io.messages import DialectError, listing, quote
+from protoclust.tables.io.table import StagedTable
+from protoclust.tables.io.text import TextFile
+from protoclust.tables.io.workspace import Workspace
+
+_FORMULA = rb"(</(\w+:)?f>|<(\w+:)?f [^>]*/>)"  # the end of one, in a sheet's XML
+_UNCALCULATED = (
+    "cell {} has a formula that was never calculated, so the file holds no value for it. "
+    "Recalculate the workbook in a spreadsheet program, and save it."
+)
+
+
+def open_workbook(
+    workspace: Workspace, path: Path, dialect: Dialect, verbatim: Collection[str]
+) -> StagedTable:
+    """Only the cells that hold text decide the decimal mark, and it applies only to them."""
+    calamine = require("python_calamine", "cli")
+    try:
+        with open(path, "rb") as file:
+            sheet = _choose_sheet(calamine, calamine.load_workbook(file), dialect.sheet)
+        rows, formulas = sheet.to_python(preserve_errors=True), _uncalculated(path, sheet.name)
+    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
+        raise ValueError(
+            f"this is a workbook or an archive that cannot be read: {error}."
+        ) from None
+    top, left = sheet.start or (0, 0)
+    for cell, (row, column) in formulas.items():
+        if not (row < top + len(rows) and 0 <= column - left < sheet.width) and row >= top:
+            raise ValueError(_UNCALCULATED.format(cell))
+
+    def spell(cell: Any) -> str:
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0")
+        return str(cell.value if isinstance(cell, calamine.CellError) else cell)
+
+    workspace.note(f"sheet: {quote(sheet.name)}")
+    own = replace(workspace, folder=workspace.folder / "sheet")
+    own.folder.mkdir()
+    with open(own.folder / "sheet.csv", "w", encoding="utf-8", newline="") as copy:
+        copy.write("\r\n" * top)  # Each row is on the line of its number.
+        csv.writer(copy).writerows(map(spell, row) for row in rows)
+    text = TextFile(Path(copy.name), replace(dialect, separator=",", decimal="."))
+    body = rows[max(text.layout.n_head_lines - top, 0) :]
+    written = [list(filter(_is_marked, column)) for column in zip(*body, strict=True)]
+    decimal = dialect.decimal or numerals.find_decimal(chain(*written), is_point_usual=True)
+    if decimal == ",":
+        workspace.note("numbers in text have decimal commas")
+    n_rows = text.store(own, [*verbatim, *compress(text.columns.names, written)])
+    filled = [row for row in rows if any(str(cell).strip() for cell in row)]
+    marks = {
+        f"t{place}": np.array([type(row[place]) is float for row in filled[len(filled) - n_rows :]])
+        for place, is_number in enumerate(text.is_number)
+        if n_rows and not is_number
+    }
+    query = f"FROM read_parquet({files(own.staged)}, hive_partitioning = false)"
+    if marks:
+        workspace.database.register("marks", marks)
+        query += " POSITIONAL JOIN marks"
+    stage(workspace.database, query, text.layout.width, workspace.staged)
+    table = StagedTable(workspace, text.columns, n_rows, decimal, text)
+    for cell, (row, column) in formulas.items():
+        if row >= text.layout.n_head_lines:
+            table.faults.setdefault(column - left, _UNCALCULATED.format(cell))
+    return table
+
+
+def _is_marked(cell: Any) -> bool:
+    """Whether this is text that spells a number with a point or a comma."""
+    return isinstance(cell, str) and ("." in cell or "," in cell) and numerals.looks_numeric(cell)
+
+
+def _choose_sheet(calamine: Any, workbook: Any, name: str | None) -> Any:
+    read = partial(workbook.get_sheet_by_name, load_merged_cells=False)
+    if name is not None:
+        if name not in workbook.sheet_names:
+            raise ValueError(
+                f"there is no sheet {quote(name)}, only {listing(workbook.sheet_names)}."
+            )
+        return read(name)
+    shown = (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)
+    names = [each.name for each in workbook.sheets_metadata if (each.typ, each.visible) == shown]
+    sheets = list(map(read, names))
+    filled = [sheet for sheet in sheets if sheet.height > 1]
+    if len(filled) > 1:
+        raise DialectError(
+            f"several sheets hold data: {listing([s.name for s in filled], 50)}.", "sheet"
+        )
+    if not filled and len(sheets) != 1:
+        raise ValueError("no visible sheet holds two rows or more.")
+    return (filled or sheets)[0]
+
+
+def _uncalculated(path: Path, name: str) -> dict[str, tuple[int, int]]:
+    """The row and column of each cell of an `.xlsx` sheet that has a formula and no result.
+
+    openpyxl stores no value. XlsxWriter stores 0, and asks for the workbook to be calculated.
+    """
+    if not zipfile.is_zipfile(path):
+        return {}
+    with zipfile.ZipFile(path) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return {}
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        sheet = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == name)
+        key = next(value for tag, value in sheet.items() if tag.endswith("}id"))
+        target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
+        content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    is_stale = any(
+        each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr")
+    )
+    results: defaultdict[str, dict[str, str | None]] = defaultdict(dict)  # by column, then row
+    if re.search(_FORMULA if is_stale else _FORMULA + rb"(?!\s*<(\w+:)?v>[^<])", content):
+        for _, cell in ElementTree.iterparse(io.BytesIO(content)):
+            if cell.tag.endswith("}row"):
+                cell.clear()
+            elif cell.get("r") and cell.find("{*}f") is not None:
+                letters = cell.attrib["r"].rstrip("0123456789")
+                value = cell.findtext("{*}v") or ("" if cell.get("t") == "str" else None)
+                results[letters][cell.attrib["r"].removeprefix(letters)] = value
+    found: dict[str, tuple[int, int]] = {}
+    for letters, values in results.items():
+        column = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1]))
+        are_zeros = is_stale and set(values.values()) == {"0"}
+        rows = [row for row, value in values.items() if value is None or are_zeros]
+        found |= {letters + row: (int(row) - 1, column - 1) for row in rows}
+    return found

@@ -19,7 +19,7 @@ from protoclust._data.sampling import SAMPLE_SIZE, sample, take_rows, weighted_s
 from protoclust._data.validation import check_matrix, check_weights
 from protoclust._gap import GapSample, read_table, sample_table
 from protoclust._structure import MOST_ROWS, StructureTest
-from protoclust.kmeans import KMeans, KPrototypes
+from protoclust.kmeans import KPrototypes
 from protoclust.kmeans.sizes import check_size, make_limits
 from protoclust.metrics.incomplete import embed_table
 from protoclust.mixture import GaussianMixture
@@ -43,7 +43,7 @@ class Scorer:
         else:
             self.points = check_matrix(X, n_jobs=template.n_jobs)
         self.has_gaps = has_gaps(self.points, template.n_jobs)
-        if self.has_gaps and isinstance(template, (KMeans, GaussianMixture)):
+        if self.has_gaps and hasattr(template, "allow_missing"):
             self.template.set_params(allow_missing=True)
         n_rows, width = self.points.shape
         self.weights = check_weights(sample_weight, n_rows, template.n_jobs)

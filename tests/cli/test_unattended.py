@@ -163,6 +163,7 @@ def test_warm_start_counts_the_rows_that_change(run):
     [
         KMeans(5, metric="cosine"),
         MiniBatchKMeans(5),
+        MiniBatchKMeans(5, metric="cosine"),
         GaussianMixture(3, covariance_type="tied"),
         GaussianMixture(3, covariance_type="diag"),
     ],

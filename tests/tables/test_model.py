@@ -15,6 +15,7 @@ SETTINGS = {
     "manhattan": {"method": "kmeans", "metric": "manhattan"},
     "cosine": {"metric": "cosine", "standardize": True},
     "minibatch": {"method": "minibatch"},
+    "minibatch under cosine": {"method": "minibatch", "metric": "cosine", "standardize": True},
     "kprototypes": {},
     "gmm": {"method": "gmm"},
     "lvq": {"roles": {"target": "plan"}},

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import protoclust
 from protoclust._data.encoding import Encoding
 from protoclust._data.labels import factorize
 from protoclust.cli.printing import note
@@ -50,7 +51,8 @@ def make_table_cells(
     if methods is None:
         methods = ["kmeans", "kprototypes" if is_mixed else "minibatch"]
         methods += ["gmm"] * bool(is_number.any()) + ["lvq"] * bool(roles.target)
-        methods = [method for method in methods if metric in METHODS[method].metrics]
+        kinds = {method: getattr(protoclust, METHODS[method].estimator) for method in methods}
+        methods = [method for method in methods if metric in kinds[method].supports.metrics]
 
     rows, truth = _known_rows(table, roles.target, matrix.find_blank_rows())
     ks = ks or [len(np.unique(truth))]

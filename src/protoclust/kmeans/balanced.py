@@ -11,6 +11,7 @@ from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.jobs import run
 from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
+from protoclust._engine.support import Support
 from protoclust.kmeans.balancing import Penalties, assign
 from protoclust.kmeans.base import CentreModel, make_problem
 from protoclust.kmeans.local import NO_LABELS, Labels, LocalProblem
@@ -70,6 +71,8 @@ class BalancedKMeans(CentreModel):
     >>> model.labels_.tolist(), model.cluster_centers_.tolist()
     ([0, 0, 1, 1], [[0.5], [5.5]])
     """
+
+    supports = Support(tuple(_COST_FACTORS), kinds_in_place="biuf")
 
     def __init__(
         self,

@@ -181,6 +181,6 @@ class CentreModel(Clusterer):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.metric != "manhattan"
-        tags.input_tags.allow_nan = bool(self.allow_missing)
+        tags.input_tags.allow_nan = bool(self.allow_missing) and self.metric != "cosine"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

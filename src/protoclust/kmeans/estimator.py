@@ -7,6 +7,7 @@ from typing import Any, Self
 from protoclust._data.rows import METRICS
 from protoclust._engine.jobs import run
 from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
+from protoclust._engine.support import Support
 from protoclust.kmeans.base import CentreModel, make_problem
 from protoclust.kmeans.options import Options, Settings, check_options, check_settings
 from protoclust.kmeans.run import solve
@@ -47,6 +48,9 @@ class KMeans(CentreModel):
     allow_missing : bool, default=False
         Take NaN as a value that was not observed. A row's cost then sums over its observed
         features, and a row with none has the label -1. Not for "cosine".
+    keep_empty : bool, default=False
+        Whether Lloyd's algorithm leaves the centre of an empty cluster where it is, as suits a
+        start from earlier centres. Otherwise it moves that centre to a far row.
     precompute_distances : "auto" or bool, default="auto"
         How much memory the bounds that skip distances may take. "auto" allows half the size of X,
         or 128 MiB if that is more. True sets no limit, and False keeps no bounds.
@@ -83,7 +87,7 @@ class KMeans(CentreModel):
     [0, 1]
     """
 
-    _keeps_empty = False  # The command sets this for a warm start.
+    supports = Support(METRICS, dask=True, kinds_in_place="biuf")
 
     def __init__(
         self,
@@ -98,6 +102,7 @@ class KMeans(CentreModel):
         refine: bool | str = "auto",
         effort: float = 1.0,
         allow_missing: bool = False,
+        keep_empty: bool = False,
         precompute_distances: bool | str = "auto",
         copy_x: bool = True,
         n_jobs: int | None = None,
@@ -114,6 +119,7 @@ class KMeans(CentreModel):
         self.refine = refine
         self.effort = effort
         self.allow_missing = allow_missing
+        self.keep_empty = keep_empty
         self.precompute_distances = precompute_distances
         self.copy_x = copy_x
         self.n_jobs = n_jobs
@@ -137,6 +143,6 @@ class KMeans(CentreModel):
             metric=check_choice("metric", self.metric, METRICS),
             keep_bounds=algorithm in ("auto", "elkan") and keep,
             allow_missing=self._check_allow_missing(),
-            keeps_empty=self._keeps_empty,
+            keeps_empty=check_choice("keep_empty", self.keep_empty, (True, False)),
         )
         return settings, check_options(self.init, self.n_init, self.refine, self.effort)

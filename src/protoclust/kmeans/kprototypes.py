@@ -16,7 +16,8 @@ from protoclust._data.onehot import Space, check_gamma
 from protoclust._data.shapes import check_shaped
 from protoclust._data.validation import FloatArray, check_columns, check_weights, record_features
 from protoclust._engine.jobs import run
-from protoclust._engine.parameters import RandomStateLike, draw_seed
+from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
+from protoclust._engine.support import Support
 from protoclust.kmeans.base import Clusterer, check_enough_rows, distances, warn_if_empty
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.options import Settings, check_options, check_settings
@@ -42,7 +43,7 @@ class KPrototypes(Clusterer):
         which gives both kinds the same spread. Numeric columns are not rescaled. With 0, the fit
         is k-means on the numeric columns, and the centres still show each cluster's modes.
     init : "auto", "k-means++", "random" or table, default="auto"
-    n_init, max_iter, tol, refine, effort, n_jobs, random_state, verbose
+    n_init, max_iter, tol, refine, effort, keep_empty, n_jobs, random_state, verbose
         As for `KMeans`.
 
     Attributes
@@ -67,7 +68,7 @@ class KPrototypes(Clusterer):
     [1]
     """
 
-    _keeps_empty = False  # The command sets this for a warm start.
+    supports = Support()
 
     def __init__(
         self,
@@ -81,6 +82,7 @@ class KPrototypes(Clusterer):
         tol: float = 1e-4,
         refine: bool | str = "auto",
         effort: float = 1.0,
+        keep_empty: bool = False,
         n_jobs: int | None = None,
         random_state: RandomStateLike = None,
         verbose: int = 0,
@@ -94,6 +96,7 @@ class KPrototypes(Clusterer):
         self.tol = tol
         self.refine = refine
         self.effort = effort
+        self.keep_empty = keep_empty
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -101,7 +104,8 @@ class KPrototypes(Clusterer):
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a DataFrame, an array or a list of rows. `y` is ignored."""
         X, sample_weight = compute_together(X, sample_weight)
-        settings = check_settings(self, allow_missing=True, keeps_empty=self._keeps_empty)
+        keeps_empty = check_choice("keep_empty", self.keep_empty, (True, False))
+        settings = check_settings(self, allow_missing=True, keeps_empty=keeps_empty)
         is_automatic = isinstance(self.gamma, str) and self.gamma == "auto"
         gamma = None if is_automatic else check_gamma("gamma", self.gamma)
         table = Table(X)

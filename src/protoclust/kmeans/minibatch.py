@@ -27,6 +27,7 @@ from protoclust._engine.parameters import (
     draw_seed,
 )
 from protoclust._engine.progress import progress
+from protoclust._engine.support import Support
 from protoclust.kmeans import columns
 from protoclust.kmeans.base import CentreModel, check_enough_rows
 from protoclust.kmeans.local import LocalProblem
@@ -91,6 +92,8 @@ class MiniBatchKMeans(CentreModel):
     >>> model.partial_fit([[1], [10]]).partial_fit([[3], [12]]).cluster_centers_.tolist()
     [[2.0], [11.0]]
     """
+
+    supports = Support(("euclidean", "cosine"), kinds_in_place="f")
 
     def __init__(
         self,
@@ -204,7 +207,7 @@ class MiniBatchKMeans(CentreModel):
         check_verbose(self.verbose)
         k = check_integer("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)
         weights = check_weights(sample_weight, X.shape[0], self.n_jobs)
-        metric = check_choice("metric", self.metric, ("euclidean", "cosine"))
+        metric = check_choice("metric", self.metric, self.supports.metrics)
         return LocalProblem(X, weights, Settings(k, metric, self.n_jobs))
 
     def _init_sample(self, problem: LocalProblem, draw: Callable[[int], Indices]) -> LocalProblem:

@@ -26,6 +26,7 @@ from protoclust._data.validation import (
 from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_number, draw_seed
+from protoclust._engine.support import Support
 from protoclust._engine.threads import make_team
 from protoclust.distances import nearest, pairwise_distances
 from protoclust.lvq import starts
@@ -40,6 +41,7 @@ class PrototypeClassifier(
 ):
     """Predicts from `prototypes_` and `prototype_labels_` as they are at the time of the call."""
 
+    supports = Support()
     prototypes_per_class: Any
     init: Any
     prototype_labels: Any

@@ -12,6 +12,7 @@ from protoclust._engine.parameters import (
     check_number,
     check_verbose,
 )
+from protoclust._engine.support import Support
 from protoclust.lvq.base import PrototypeClassifier, check_rate
 from protoclust.lvq.online import OnlineTraining
 
@@ -82,6 +83,8 @@ class LVQ(PrototypeClassifier):
     ['a', 'b', 'a']
     """
 
+    supports = Support(("euclidean", "manhattan", "cosine"))
+
     def __init__(
         self,
         prototypes_per_class: Any = 1,
@@ -132,4 +135,4 @@ class LVQ(PrototypeClassifier):
         ).train
 
     def _metric(self) -> str:
-        return str(check_choice("metric", self.metric, ("euclidean", "manhattan", "cosine")))
+        return str(check_choice("metric", self.metric, self.supports.metrics))

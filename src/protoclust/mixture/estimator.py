@@ -24,6 +24,7 @@ from protoclust._engine.parameters import (
     check_verbose,
     draw_seed,
 )
+from protoclust._engine.support import Support
 from protoclust.kmeans import KMeans
 from protoclust.mixture import starts
 from protoclust.mixture.base import MixtureModel
@@ -112,6 +113,7 @@ class GaussianMixture(MixtureModel):
     array([0, 1])
     """
 
+    supports = Support(dask=True, kinds_in_place="f")
     lower_bound_: float
 
     def __init__(

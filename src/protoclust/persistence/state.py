@@ -119,7 +119,7 @@ CLASSES = {
         "kmeans",
         State(
             f"{_CLUSTERS} _n_distances",
-            added={"effort": 1.0, "allow_missing": False},
+            added={"effort": 1.0, "allow_missing": False, "keep_empty": False},
             learned=_LLOYD,
         ),
     ),
@@ -139,7 +139,7 @@ CLASSES = {
         "kmeans",
         State(
             f"{_CLUSTERS} gamma_ is_categorical_ categories_ _means",
-            added={"effort": 1.0},
+            added={"effort": 1.0, "keep_empty": False},
             learned=_LLOYD,
         ),
     ),

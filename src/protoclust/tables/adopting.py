@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from protoclust._data.encoding import Features
 from protoclust.preparation import Preparation
@@ -39,10 +40,10 @@ def as_table_model(fitted: Any) -> TableModel:
     names = vars(estimator).pop("feature_names_in_", None)
     k, width = getattr(estimator, kind.centres_attribute).shape
     features: Features = dict.fromkeys(Columns(None if names is None else list(names), width).names)
-    if not kind.one_hot:
+    if hasattr(estimator, "categories_"):
         _index_categories(estimator, features)
     classes = None
-    if kind.is_supervised:
+    if is_classifier(estimator):
         places = {label: place for place, label in enumerate(estimator.classes_.tolist())}
         labels = np.array([places[label] for label in estimator.prototype_labels_.tolist()])
         estimator.classes_, estimator.prototype_labels_ = np.arange(len(places)), labels

@@ -166,10 +166,10 @@ def _check(table: Source, model: TableModel, recipe: Recipe, ks: Sequence[int]) 
         raise ValueError("LVQ needs the classes in --target, and no other method uses them.")
     if method.is_supervised and len(ks) > 1:
         raise ValueError("LVQ takes one number of prototypes, not a range.")
-    if recipe.scheduler and (model.by or not method.runs_on_dask):
+    if recipe.scheduler and (model.by or not method.kind.supports.dask):
         raise ValueError("--scheduler works with kmeans or gmm, and without --by.")
     for name in recipe.parameters:
-        if not method.takes(name):
+        if name not in method.parameters:
             raise ValueError(f"{method.name} does not take --{name.replace('_', '-')}.")
     if model.parts:
         model.check_nearest(recipe.n_nearest)

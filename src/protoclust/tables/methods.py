@@ -1,15 +1,15 @@
-"""One adapter for each method: all that the rest of the package needs to know of its estimator."""
+"""How a table is fitted and labelled by each method. What it supports, its estimator says."""
 
 from __future__ import annotations
 
 import copy
-import inspect
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import Tags, get_tags
 
 import protoclust
 from protoclust._data.blocks import is_dask, is_mapped
@@ -21,30 +21,24 @@ Labelled = tuple[NDArray[Any], NDArray[Any]]  # each row's centre, and its dista
 
 
 class Method:
-    """A method on given features. Unless overridden, a row belongs to its nearest centre."""
+    """A method on given features."""
 
     name: str
     estimator: str  # the name of its class
-    metrics: tuple[str, ...] = ("euclidean",)
     centres_attribute = "cluster_centers_"
-    other_attributes: tuple[str, ...] = ()  # the others that have an entry for each cluster
-    one_hot = True  # Otherwise the estimator takes category indices, and can learn new ones.
-    takes_categories = True
-    metrics_with_gaps: tuple[str, ...] = ()  # Under the others, gaps must be filled.
-    needs_steps = False  # whether its variances must be no finer than a column's steps
-    fills_every_cluster = False  # whether a warm start may send rows to a cluster that has none
-    is_supervised = False
-    runs_on_dask = False
-    kinds_read_in_place = ""  # the NumPy kinds of rows that the estimator does not copy
+    takes_categories = True  # whether they mean anything to the method, in any encoding
+    is_nearest = True  # whether a row belongs to the nearest centre under the plain metric
+    resumes_all = False  # whether a warm start includes the clusters that have no rows
 
     def __init__(self, metric: str, features: Features) -> None:
-        if metric not in self.metrics:
+        self.kind = getattr(protoclust, self.estimator)
+        if metric not in self.kind.supports.metrics:
             raise ValueError(f"{self.name} cannot use the {metric} metric.")
+        self.parameters, tags = _inspect(self.kind, metric)
+        self.takes_gaps, self.is_supervised = tags.input_tags.allow_nan, tags.target_tags.required
+        self.one_hot = not tags.input_tags.string  # Otherwise it is given category indices.
+        self.needs_steps = "reg_covar" in self.parameters  # as a floor for its variances
         self.metric, self.encoding = metric, Encoding(features, self.one_hot)
-
-    @property
-    def takes_gaps(self) -> bool:
-        return self.metric in self.metrics_with_gaps
 
     @property
     def title(self) -> str:
@@ -52,21 +46,20 @@ class Method:
 
     def gap_options(self, has_gaps: bool) -> dict[str, Any]:
         """The parameters with which the estimator takes NaN as not observed, if it needs any."""
-        is_optional = self.takes_gaps and self.one_hot
+        is_optional = self.takes_gaps and "allow_missing" in self.parameters
         return {"allow_missing": has_gaps} if is_optional else {}
 
-    def make(self, k: int, classes: NDArray[Any] | None = None, **options: Any) -> Any:
+    def make(self, k: Any, classes: NDArray[Any] | None = None, **options: Any) -> Any:
         """An estimator of k clusters. A supervised method is given the rows' classes."""
-        options |= {"metric": self.metric} if len(self.metrics) > 1 else {}
-        return getattr(protoclust, self.estimator)(k, **options)
-
-    def takes(self, parameter: str) -> bool:
-        return parameter in inspect.signature(getattr(protoclust, self.estimator)).parameters
+        options |= {"metric": self.metric} if "metric" in self.parameters else {}
+        return self.kind(k, **options)
 
     def resume(self, earlier: Any, **options: Any) -> Any:
         """An estimator that starts where `earlier` ended, with its clusters in the same order."""
-        start = self.centres(earlier)
-        return self.make(len(start), init=start, **options)
+        # A centre that was moved to a far row would take its cluster number to unrelated rows.
+        stay = {"keep_empty": True, "reassignment_ratio": 0}
+        options |= {name: stay[name] for name in stay.keys() & self.parameters}
+        return self.make(len(start := self.centres(earlier)), init=start, **options)
 
     def select(self, earlier: Any, is_active: NDArray[np.bool_]) -> Any:
         """Some of an estimator's clusters, to resume from."""
@@ -85,7 +78,7 @@ class Method:
         fitted.set_params(**self.resume(fitted, **_run_options(fitted)).get_params())
 
     def _per_cluster(self, estimator: Any) -> tuple[str, ...]:
-        return self.centres_attribute, *self.other_attributes
+        return (self.centres_attribute,)
 
     def has_converged(self, estimator: Any) -> bool | None:
         """Whether the fit met its test of convergence. None if it has no such test."""
@@ -101,10 +94,7 @@ class Method:
 
     def measure_all(self, estimator: Any, X: NDArray[Any]) -> NDArray[Any]:
         """The distance from each row to each centre."""
-        centres, n_jobs = self.centres(estimator), estimator.n_jobs
-        if _has_gaps(estimator):
-            return np.column_stack([self.measure_pairs(estimator, X, each) for each in centres])
-        return protoclust.distances.pairwise_distances(X, centres, self.metric, n_jobs=n_jobs)
+        return np.asarray(estimator.transform(X))  # It may be set to give a DataFrame.
 
     def prepare(self, X: NDArray[Any], has_gaps: bool) -> NDArray[Any]:
         """Training rows in a form that the estimator accepts.
@@ -163,25 +153,20 @@ class Method:
         return lengths
 
     def _assign(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
-        if _has_gaps(estimator):
-            return self._ask(estimator, X, known)
-        return protoclust.distances.nearest(
-            X, self.centres(estimator), self.metric, n_jobs=estimator.n_jobs
-        )
-
-    def _ask(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
-        """The estimator's own labels, with their distances."""
+        if self.is_nearest and not _has_gaps(estimator):
+            centres, n_jobs = self.centres(estimator), estimator.n_jobs
+            return protoclust.distances.nearest(X, centres, self.metric, n_jobs=n_jobs)
         labels = estimator.predict(X) if known is None else known
         return labels, self.measure_pairs(estimator, X, self.centres(estimator)[labels])
 
-    def _rank_by(
-        self, estimator: Any, X: NDArray[Any], count: int, measure: Any = None
-    ) -> Labelled:
+    def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
         """The first `count` centres in the order of `_sort_keys`, with their distances."""
+        centres, search = self.centres(estimator), protoclust.distances.nearest
+        if self.is_nearest and not _has_gaps(estimator):
+            return search(X, centres, self.metric, n_nearest=count, n_jobs=estimator.n_jobs)
         labels, lengths = np.empty((len(X), count), np.int32), np.empty((len(X), count))
-        measure = measure or partial(self.measure_all, estimator)
-        for block in row_blocks(len(X), len(self.centres(estimator)), n_values=2**22):
-            table = measure(X[block])
+        for block in row_blocks(len(X), len(centres), n_values=2**22):
+            table = self.measure_all(estimator, X[block])
             labels[block] = np.lexsort(self._sort_keys(estimator, X[block], table))[:, :count]
             lengths[block] = np.take_along_axis(table, labels[block], 1)
         return labels, lengths
@@ -190,34 +175,20 @@ class Method:
         """What ranks the centres for each row. The last key counts most."""
         return [distances]
 
-    def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
-        if _has_gaps(estimator):
-            return self._rank_by(estimator, X, count)
-        centres, n_jobs = self.centres(estimator), estimator.n_jobs
-        return protoclust.distances.nearest(X, centres, self.metric, n_nearest=count, n_jobs=n_jobs)
-
 
 class KMeansMethod(Method):
-    name, estimator, metrics = "kmeans", "KMeans", ("euclidean", "cosine", "manhattan")
-    runs_on_dask, kinds_read_in_place = True, "biuf"
-    metrics_with_gaps = ("euclidean", "manhattan")
+    name, estimator = "kmeans", "KMeans"
 
 
 class MiniBatchMethod(Method):
-    name, estimator, kinds_read_in_place = "minibatch", "MiniBatchKMeans", "f"
-    other_attributes = ("_masses",)
-
-    def resume(self, earlier: Any, **options: Any) -> Any:
-        # A reassigned centre would take its cluster number to unrelated rows.
-        return super().resume(earlier, reassignment_ratio=0, **options)
+    name, estimator, resumes_all = "minibatch", "MiniBatchKMeans", True
 
     def has_converged(self, estimator: Any) -> bool | None:
         return bool(estimator.n_iter_ < estimator.max_iter)
 
 
 class KPrototypesMethod(Method):
-    name, estimator, one_hot = "kprototypes", "KPrototypes", False
-    metrics_with_gaps = Method.metrics
+    name, estimator, is_nearest = "kprototypes", "KPrototypes", False
 
     def make(self, k: int, classes: NDArray[Any] | None = None, **options: Any) -> Any:
         return super().make(k, categorical=self.encoding.is_category_index, **options)
@@ -234,16 +205,11 @@ class KPrototypesMethod(Method):
                 X[~np.isin(X[:, place], seen), place] = np.nan
         return labels, self.measure_pairs(estimator, X, self.centres(estimator)[labels])
 
-    def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
-        return self._rank_by(estimator, X, count, estimator.transform)
-
     def measure_pairs(self, estimator: Any, A: NDArray[Any], B: NDArray[Any]) -> Float64Array:
         gaps, is_category = A - B, self.encoding.is_category_index
         mismatches = np.where(np.isnan(gaps[:, is_category]), 0.5, gaps[:, is_category] != 0)
-        costs = np.nansum(np.square(gaps[:, ~is_category]), 1) + estimator.gamma_ * mismatches.sum(
-            1
-        )
-        return np.asarray(np.sqrt(costs))
+        costs = np.nansum(np.square(gaps[:, ~is_category]), 1)
+        return np.asarray(np.sqrt(costs + estimator.gamma_ * mismatches.sum(1)))
 
     def restore(self, fitted: Any, earlier: Any, is_active: NDArray[np.bool_]) -> None:
         super().restore(fitted, earlier, is_active)
@@ -254,8 +220,7 @@ class KPrototypesMethod(Method):
 
 class MixtureMethod(Method):
     name, estimator, centres_attribute = "gmm", "GaussianMixture", "means_"
-    takes_categories, runs_on_dask, kinds_read_in_place = False, True, "f"
-    metrics_with_gaps, needs_steps = Method.metrics, True
+    takes_categories = is_nearest = False
 
     def resume(self, earlier: Any, **options: Any) -> Any:
         weights = np.asarray(earlier.weights_, np.float64)
@@ -275,11 +240,11 @@ class MixtureMethod(Method):
         """A mixture needs two rows, and a group may have one."""
         return super().prepare(X.repeat(2, axis=0) if len(X) == 1 else X, has_gaps)
 
-    def _assign(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
-        return self._ask(estimator, X, None)
-
-    def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
-        return self._rank_by(estimator, X, count)
+    def measure_all(self, estimator: Any, X: NDArray[Any]) -> NDArray[Any]:
+        centres = self.centres(estimator)
+        if _has_gaps(estimator):
+            return np.column_stack([self.measure_pairs(estimator, X, each) for each in centres])
+        return protoclust.distances.pairwise_distances(X, centres, n_jobs=estimator.n_jobs)
 
     def _sort_keys(self, estimator: Any, X: NDArray[Any], distances: Any) -> list[Any]:
         """The likeliest components, and among those too unlikely to tell apart, the nearest."""
@@ -287,13 +252,10 @@ class MixtureMethod(Method):
 
 
 class LVQMethod(Method):
-    name, estimator = "lvq", "LVQ"
-    metrics: tuple[str, ...] = KMeansMethod.metrics
-    centres_attribute, is_supervised = "prototypes_", True
+    name, estimator, centres_attribute, resumes_all = "lvq", "LVQ", "prototypes_", True
 
     def make(self, k: int, classes: NDArray[Any] | None = None, **options: Any) -> Any:
-        shares: Any = k if classes is None else share_prototypes(k, classes)
-        return super().make(shares, **options)
+        return super().make(k if classes is None else share_prototypes(k, classes), **options)
 
     def resume(self, earlier: Any, **options: Any) -> Any:
         start, classes = self.centres(earlier), earlier.prototype_labels_
@@ -306,24 +268,22 @@ class LVQMethod(Method):
 class BalancedMethod(Method):
     """A row belongs to the centre of least cost minus offset."""
 
-    name, estimator, metrics = "balanced", "BalancedKMeans", ("euclidean", "cosine")
-    kinds_read_in_place, fills_every_cluster = "biuf", True
+    name, estimator, is_nearest, resumes_all = "balanced", "BalancedKMeans", False, True
 
     def assign(self, estimator: Any, X: Any, known: Any = None, n_nearest: int = 1) -> Labelled:
         """The fit parts tied rows to keep the sizes, so its labels come first."""
         labels, lengths = super().assign(estimator, X, known, n_nearest)
         for row in () if known is None else np.flatnonzero(labels[:, 0] != known):
             others = np.flatnonzero(labels[row] != known[row])[: labels.shape[1] - 1]
-            _, own = self._ask(estimator, X[[row]], known[[row]])
+            _, own = self._assign(estimator, X[[row]], known[[row]])
             labels[row] = [known[row], *labels[row, others]]
             lengths[row] = [*own, *lengths[row, others]]
         return labels, lengths
 
     def _assign(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
-        return self._ask(estimator, X.astype(np.float64) if X.dtype.itemsize < 4 else X, known)
-
-    def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
-        return self._rank_by(estimator, X, count)
+        return super()._assign(
+            estimator, X.astype(np.float64) if X.dtype.itemsize < 4 else X, known
+        )
 
     def _sort_keys(self, estimator: Any, X: NDArray[Any], distances: Any) -> list[Any]:
         costs = distances if self.metric == "cosine" else np.square(distances)
@@ -333,7 +293,7 @@ class BalancedMethod(Method):
 class GLVQMethod(LVQMethod):
     """For a model that was fitted in Python, which may have learned a metric of its own."""
 
-    name, estimator, metrics = "glvq", "GLVQ", Method.metrics
+    name, estimator, is_nearest = "glvq", "GLVQ", False
 
     def resume(self, earlier: Any, **options: Any) -> Any:
         return super().resume(earlier, relevance=earlier.relevance, **options)
@@ -341,9 +301,6 @@ class GLVQMethod(LVQMethod):
     def _assign(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
         labels, lengths = self._rank(estimator, X, 1)
         return labels[:, 0], lengths[:, 0]
-
-    def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
-        return self._rank_by(estimator, X, count, estimator.transform)
 
 
 METHODS = {method.name: method for method in Method.__subclasses__()}
@@ -369,6 +326,13 @@ def share_prototypes(k: int, classes: NDArray[Any]) -> list[int]:
     shares[np.argsort(-sizes, kind="stable")[: k % len(sizes)]] += 1
     counts: list[int] = np.clip(shares, 1, sizes).tolist()
     return counts
+
+
+@cache
+def _inspect(kind: Any, metric: str) -> tuple[set[str], Tags]:
+    """An estimator's parameters, and its tags under this metric once it is told of gaps."""
+    names, wanted = set(kind().get_params()), {"metric": metric, "allow_missing": True}
+    return names, get_tags(kind(**{name: wanted[name] for name in names & wanted.keys()}))
 
 
 def _run_options(estimator: Any) -> dict[str, Any]:

@@ -114,19 +114,12 @@ class GroupFitter:
         if len(training[0]) < k and not is_whole_table:
             return earlier
         options = {key: value for key, value in self._options_for(group).items() if key != "n_init"}
-        if is_active.all() or method.is_supervised or method.fills_every_cluster:
-            return self._train_warm(method.resume(earlier, **options), training, len(group.X))
+        if is_active.all() or method.resumes_all:
+            return self._train(method.resume(earlier, **options), training, len(group.X))
         estimator = method.resume(method.select(earlier, is_active), **options)
-        self._train_warm(estimator, training, len(group.X))
+        self._train(estimator, training, len(group.X))
         vars(estimator).pop("labels_", None)
         method.restore(estimator, earlier, is_active)
-        return estimator
-
-    def _train_warm(self, estimator: Any, training: tuple[Any, Any, Any], n_rows: int) -> Any:
-        """Under k-means and k-prototypes, a cluster that empties on the way stays where it is."""
-        estimator._keeps_empty = True
-        self._train(estimator, training, n_rows)
-        del estimator._keeps_empty
         return estimator
 
     def _train(self, estimator: Any, training: tuple[Any, Any, Any], n_rows: int) -> Any:
@@ -149,7 +142,8 @@ class GroupFitter:
         if weights is not None and not weights.any():
             raise ValueError("every weight is 0.")
         most = available_memory() // (2 * _BYTES_PER_COPIED_CELL * X.shape[1])
-        if len(X) > most and X.dtype.kind not in self.method.kinds_read_in_place and not is_dask(X):
+        is_copied = X.dtype.kind not in self.method.kind.supports.kinds_in_place and not is_dask(X)
+        if len(X) > most and is_copied:
             self.workspace.note(f"{name} is fitted on the {count(most, 'row')} that memory allows")
             X, classes, weights = take(sample(len(X), most, self.recipe.seed))
         if classes is not None and (classes < 0).any():

@@ -1,4 +1,4 @@
-"""Mixtures, LVQ and the models of mixed tables under a limit on the address space."""
+"""Estimators and searches under a limit on the address space."""
 
 import os
 import subprocess
@@ -25,7 +25,7 @@ calls = {
     "minkovdm": lambda: MinkovDM(categorical=[1]).fit_transform(codes, np.arange(6000) % 200),
 }
 for name, call in calls.items():
-    expected = call()  # BLAS takes its own buffers now: it would abort without them.
+    expected = call()
     for spare in (0, 1, 2, 4, 7, 11, 16, 2000):
         size = 1024 * int(re.findall(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[0])
         resource.setrlimit(resource.RLIMIT_AS, (size + spare * 2**20, -1))
@@ -49,4 +49,38 @@ def test_a_call_raises_memory_error_or_gives_its_usual_result():
         f"{name} {outcome}"
         for name in ("lvq", "glvq", "mixture", "kprototypes", "minkovdm")
         for outcome in ("refused", "True")
+    }
+
+
+BLAS_SCRIPT = """
+import re, resource, sys, numpy as np, scipy.linalg, sklearn.base
+def leave(spare):
+    size = 1024 * int(re.findall(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[0])
+    resource.setrlimit(resource.RLIMIT_AS, (size + spare * 2**20, -1))
+X = np.random.default_rng(0).random((12000, 128), np.float32)
+leave(int(sys.argv[1]))
+from protoclust import GaussianMixture, distances
+calls = {
+    "search": lambda: distances.nearest(X, X[:4000], n_jobs=1),
+    "mixture": lambda: GaussianMixture(max_iter=0, means_init=X[:1]).fit(X[:500]).sample(3000),
+}
+for spare in (3, 5, 6, 7, 8, 25, 200):
+    for name, call in calls.items():
+        leave(spare)
+        try:
+            call()
+            print(name, "done")
+        except MemoryError:
+            print(name, "refused")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("spare_on_import", [60, 1000])
+def test_blas_never_ends_the_process(spare_on_import):
+    command = [sys.executable, "-c", BLAS_SCRIPT, str(spare_on_import)]
+    env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    run = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert set(run.stdout.splitlines()) == {
+        f"{name} {outcome}" for name in ("search", "mixture") for outcome in ("refused", "done")
     }

@@ -302,6 +302,6 @@ def test_a_matrix_beyond_memory_is_refused():
 
 
 def test_the_memory_limit_is_that_of_the_process(monkeypatch):
-    monkeypatch.setattr(memory, "_cgroup_limits", lambda: [200_000_000])
+    monkeypatch.setattr(memory.cgroups, "memory_limits", lambda: [200_000_000])
     with pytest.raises(ValueError, match=r"take 0\.8 GB, and this process may use 0\.2 GB"):
         pairwise_distances(np.zeros((10_000, 1)))

@@ -1,40 +1,53 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, in its own pages and in temporary files."""
 
 import os
 import resource
-from collections.abc import Iterator
+import shutil
+import tempfile
 from pathlib import Path
 
-_OWN_CGROUPS = Path("/proc/self/cgroup")
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
+from protoclust._engine import cgroups
+
+_MOUNTS = Path("/proc/self/mountinfo")
+_LARGE_FILES = Path("/var/tmp")
 
 
 def available_memory() -> int:
-    """The least of the machine's memory, the process's `ulimit`s and its cgroups' limits, in bytes.
+    """The least of the machine's memory, the process's `ulimit`s and its cgroups', in bytes."""
+    return min([_installed(), *ulimits(), *cgroups.memory_limits()])
 
-    Containers and Slurm set cgroup limits. psutil reads none, and Dask only the root cgroup's.
-    """
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+def ulimits() -> list[int]:
+    """The process's own limits on its memory, in bytes."""
     kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_RSS
-    ulimits = [limit for kind in kinds if (limit := resource.getrlimit(kind)[0]) > 0]
-    return min([installed, *ulimits, *_cgroup_limits()])
+    return [limit for kind in kinds if 0 < (limit := resource.getrlimit(kind)[0]) < 2**63 - 1]
 
 
-def _cgroup_limits() -> Iterator[int]:
-    """The limits of the process's own cgroup and of those above it, in version 1 or 2."""
-    for line in _read(_OWN_CGROUPS).splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        own, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
-        for group in (own, *own.parents):
-            limit = _read(_CGROUP_ROOT / controllers / group / name).strip()
-            if limit.isdecimal():
-                yield int(limit)
+def temporary_folder() -> Path:
+    """TMPDIR, or else the usual folder unless its files would use up a cgroup's memory."""
+    usual = Path(tempfile.gettempdir())
+    if "TMPDIR" in os.environ or _room_in_memory(usual) is None:
+        return usual
+    is_usable = os.access(_LARGE_FILES, os.W_OK | os.X_OK) and _room_in_memory(_LARGE_FILES) is None
+    return _LARGE_FILES if is_usable else usual
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+def free_space(folder: Path) -> int:
+    """The bytes that may be written to a folder. In tmpfs, a quarter of the memory is spared."""
+    free, room = shutil.disk_usage(folder).free, _room_in_memory(folder)
+    return free if room is None else min(free, room * 3 // 4)
+
+
+def _room_in_memory(folder: Path) -> int | None:
+    """What the cgroups' limits leave, if the folder's files count against them."""
+    if (room := min(cgroups.memory_limits(), default=_installed())) >= _installed():
+        return None
+    device = folder.stat().st_dev
+    own = f"{os.major(device)}:{os.minor(device)}"
+    mounts = (line.split() for line in cgroups.read_text(_MOUNTS).splitlines())
+    kinds = {fields[fields.index("-") + 1] for fields in mounts if fields[2] == own}
+    return room if "tmpfs" in kinds else None
+
+
+def _installed() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -13,7 +13,7 @@ from typing import TypeVar
 import threadpoolctl
 
 import protoclust
-from protoclust._engine import isa
+from protoclust._engine import cgroups, isa
 
 # One more thread is used for each this many multiply-adds.
 _WORK_PER_THREAD = 2_000_000
@@ -25,10 +25,10 @@ T = TypeVar("T")
 
 @cache
 def _cores() -> int:
-    """The cores this process may use, within its affinity mask and its container's quota."""
+    """The cores this process may use, within its affinity mask and its cgroups' quotas."""
     from joblib import cpu_count
 
-    return int(cpu_count())
+    return min([int(cpu_count()), *cgroups.cpu_limits()])
 
 
 @cache

@@ -16,6 +16,7 @@ import numpy as np
 
 from protoclust._data.labels import factorize
 from protoclust._data.sampling import SAMPLE_SIZE
+from protoclust._engine.memory import temporary_folder
 from protoclust._engine.progress import progress
 from protoclust.comparison import cache, scoring
 from protoclust.comparison.cache import Scored
@@ -72,7 +73,9 @@ class Runner:
             def stage(dataset: Dataset) -> Path:
                 """The file from which isolated fits read the data set."""
                 if dataset not in files:
-                    folder = stack.enter_context(TemporaryDirectory(prefix="protoclust-"))
+                    folder = stack.enter_context(
+                        TemporaryDirectory(prefix="protoclust-", dir=temporary_folder())
+                    )
                     joblib.dump((dataset.X, dataset.truth), path := Path(folder, "data"))
                     files[dataset] = path
                 return files[dataset]

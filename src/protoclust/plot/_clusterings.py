@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from protoclust import metrics
+from protoclust._engine.blas import serial_blas
 from protoclust._engine.extras import require
 from protoclust.plot._rows import LabelledRows
 from protoclust.plot._style import INK, MOST_NAMED, figure_of, make_axes, name_ticks, percent, plain
@@ -239,6 +240,7 @@ def _mean_of_observed(points: NDArray[Any]) -> Any:
     return np.ma.masked_invalid(points).mean(axis=0).filled(0)
 
 
+@serial_blas()
 def _project(points: NDArray[Any], centres: NDArray[Any]) -> tuple[Any, Any, list[str]]:
     """Both in the plane of the points' two principal components, and the names of its axes."""
     mean = points.mean(axis=0)

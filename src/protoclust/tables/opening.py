@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from protoclust._engine.extras import require
+from protoclust._engine.memory import temporary_folder
 from protoclust._engine.threads import count_threads
 from protoclust.tables.io.cells import Gaps
 from protoclust.tables.io.database import connect
@@ -97,7 +98,7 @@ def as_paths(source: Any) -> list[Any]:
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    scratch = TemporaryDirectory(prefix="protoclust-")
+    scratch = TemporaryDirectory(prefix="protoclust-", dir=temporary_folder())
     try:
         with scratch as folder:
             yield Path(folder)

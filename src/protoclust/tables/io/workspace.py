@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from uuid import uuid4
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._engine.memory import available_memory
+from protoclust._engine.memory import available_memory, free_space
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -68,7 +67,7 @@ class Workspace:
 
     def require_disk(self, n_bytes: int) -> None:
         """Fail now, and not once the temporary folder is full."""
-        if n_bytes > (free := shutil.disk_usage(self.folder).free):
+        if n_bytes > (free := free_space(self.folder)):
             raise OSError(
                 f"the table needs {n_bytes / 1e9:,.1f} GB in {self.folder.parent}, which has "
                 f"{free / 1e9:,.1f} GB free. Set TMPDIR to a folder with more room."

@@ -7,17 +7,21 @@ import shutil
 import stat
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from protoclust._engine.files import replacing
 from protoclust.cli import files
 from protoclust.tables import open_table, opening
 from protoclust.tables.io.writing import FORMATS, write_results
+from tests.cli.shards import write_shards
 from tests.cli.test_safety import contents
+from tests.tables.samples import true_groups
 
 LINE = "fit customers.csv -o out.csv --model m.npz -k"
 OUTPUTS = [
@@ -148,3 +152,83 @@ def test_out_of_memory_is_not_blamed_on_the_file(run, monkeypatch):
     result = run("fit t.parquet -k 2")
     assert result.code == 4
     assert "out of memory" in result.err
+
+
+@pytest.fixture
+def mounted(run, monkeypatch):
+    """No rename or link moves `out` or `out.csv`, or crosses the border of `out`."""
+    Path("out").mkdir()
+    Path("out.csv").touch()
+    folder, file = Path("out").resolve(), Path("out.csv").resolve()
+
+    def refusing(move):
+        def checked(source, target):
+            if {Path(source), Path(target)} & {folder, file}:
+                raise OSError(errno.EBUSY, "Device or resource busy")
+            if Path(source).is_relative_to(folder) != Path(target).is_relative_to(folder):
+                raise OSError(errno.EXDEV, "Invalid cross-device link")
+            move(source, target)
+
+        return checked
+
+    for name in ("rename", "replace", "link"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+
+
+@pytest.mark.usefixtures("mounted")
+def test_output_may_be_a_mount_point(run, monkeypatch):
+    write_shards("shards", n_shards=3)
+    assert run("fit shards -k 3 -o out/").code == 0
+    before, rename = contents(), os.rename
+
+    def fail_at_the_end(source, target):
+        if Path(source).match("new/_SUCCESS"):
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", fail_at_the_end)
+        assert run("fit customers.csv -k 3 -o out/").code == 130
+    assert contents() == before
+    assert run("fit customers.csv -k 3 -o out/ --model m.npz").code == 0
+    assert sorted(os.listdir("out")) == ["_SUCCESS", "part-000000.parquet"]
+    assert pd.read_parquet("out")["cluster"].tolist() == true_groups().tolist()
+    assert run("predict m.npz customers.csv -o out.csv").code == 0
+    assert pd.read_csv("out.csv")["cluster"].tolist() == true_groups().tolist()
+
+
+def test_next_run_clears_what_a_killed_one_left(run, monkeypatch):
+    (temporary := Path("tmp").resolve()).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    Path("tmp/protoclust-notes").mkdir()
+    code = (
+        "from protoclust._engine import files, scratch\n"
+        "with scratch.scratch_folder(), files.replacing('out.csv'): input('ready\\n')"
+    )
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    options["env"] = os.environ | {"TMPDIR": str(temporary)}
+    with (
+        subprocess.Popen([sys.executable, "-c", code], **options) as killed,
+        subprocess.Popen([sys.executable, "-c", code], **options) as alive,
+    ):
+        assert killed.stdout.readline() == alive.stdout.readline() == b"ready\n"
+        killed.kill()
+        killed.wait()
+        assert (len(os.listdir("tmp")), len(list(Path().glob(".*")))) == (3, 2)
+        assert run(LINE, 3).code == 0
+        assert (len(os.listdir("tmp")), len(list(Path().glob(".*")))) == (2, 1)
+        alive.communicate(b"\n")
+    assert (alive.returncode, os.listdir("tmp")) == (0, ["protoclust-notes"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_no_room_to_load_duckdb_is_out_of_memory(run):
+    code = (
+        "import resource, protoclust.cli as cli, protoclust.cli.commands, protoclust.cli.fit\n"
+        "size = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (size + 2**24, size + 2**24))\n"
+        "exit(cli.main(['fit', 'customers.csv']))"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 4
+    assert result.stderr == "error: out of memory. There is no room to load duckdb.\n"

@@ -1,14 +1,19 @@
 """The one way to write files: a failure leaves every earlier file as it was."""
 
+import errno
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from protoclust._engine.scratch import scratch_folder
 
 StrPath = str | os.PathLike[str]
+DRAFTS = ".protoclust-"  # how the names of the folders for unfinished outputs begin
+WHOLE = "_SUCCESS"  # as Spark and Hadoop mark a folder that is complete
 _ACL = "system.posix_acl_access"
 
 
@@ -27,7 +32,8 @@ def replacing_all(
 
     Each has its path's suffix, and lies in a private folder beside its target. All are synced
     before any is renamed, and none gives more access than the file that it replaces. Paths that are
-    also among `folders` get an empty folder to fill, which replaces theirs as a whole.
+    also among `folders` get an empty folder to fill, which replaces theirs as a whole. If theirs
+    cannot be moved, as a mount point cannot, its files are replaced instead.
     """
     targets, temporaries = [Path(path).resolve() for path in paths], []
     with ExitStack() as stack:
@@ -35,7 +41,8 @@ def replacing_all(
             if target.exists() and not target.is_file() and path not in folders:
                 raise ValueError(f"{path} is not a regular file, so it cannot be replaced.")
             with blaming(path):
-                folder = TemporaryDirectory(prefix=".protoclust-", dir=target.parent)
+                is_fixed = path in folders and target.is_dir() and not _can_move(target)
+                folder = scratch_folder(target if is_fixed else target.parent, DRAFTS)
                 temporaries.append(Path(stack.enter_context(folder), f"new{Path(path).suffix}"))
                 (Path.mkdir if path in folders else Path.touch)(temporaries[-1])
         yield temporaries
@@ -56,17 +63,27 @@ def blaming(path: StrPath) -> Iterator[None]:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
+def _can_move(folder: Path) -> bool:
+    """No rename leaves a mount point. `os.path.ismount` would miss one that is bound."""
+    with (
+        suppress(OSError),
+        scratch_folder(folder, DRAFTS) as inside,
+        scratch_folder(folder.parent, DRAFTS) as outside,
+    ):
+        os.rename(inside, outside / "probe")
+        return True
+    return False
+
+
 def _rename_all(temporaries: list[Path], targets: list[Path]) -> None:
     """If a rename fails or is interrupted, the earlier files are put back from hard links."""
     with ExitStack() as undo:
         for temporary, target in zip(temporaries, targets, strict=True):
             if temporary.is_dir():  # No rename replaces a folder that has files.
                 with blaming(target):
-                    if target.exists():
-                        undo.callback(_move_back, old := temporary.with_name("old"), target)
-                        os.rename(target, old)
-                    undo.callback(_move_back, target, temporary)
-                    os.rename(temporary, target)
+                    for source, place in _plan_moves(temporary, target):
+                        undo.callback(_move_back, place, source)
+                        os.rename(source, place)
                 continue
             with suppress(OSError):  # Some file systems have no hard links.
                 if target.exists():
@@ -75,11 +92,28 @@ def _rename_all(temporaries: list[Path], targets: list[Path]) -> None:
                 else:
                     undo.callback(target.unlink, missing_ok=True)
             with blaming(target):
-                os.replace(temporary, target)
+                try:
+                    os.replace(temporary, target)
+                except OSError as error:  # A file that is a mount point can only be written over.
+                    if error.errno != errno.EBUSY:
+                        raise
+                    shutil.copyfile(temporary, target)
+                    _sync(target)
         undo.pop_all()
-    for folder in {target.parent for target in targets}:
+    for folder in {temporary.parents[1] for temporary in temporaries}:
         with suppress(OSError):  # Nor can all of them sync a folder.
             _sync(folder)
+
+
+def _plan_moves(new: Path, target: Path) -> list[tuple[Path, Path]]:
+    """The renames that replace a folder, or else its files. `WHOLE` is absent meanwhile."""
+    old = new.with_name("old")
+    if not new.is_relative_to(target):
+        return [(target, old)] * target.exists() + [(new, target)]
+    old.mkdir()
+    leaving = sorted(filter(Path.is_file, target.iterdir()), key=lambda path: path.name != WHOLE)
+    coming = sorted(new.iterdir(), key=lambda path: path.name == WHOLE)
+    return [(path, old / path.name) for path in leaving] + [(p, target / p.name) for p in coming]
 
 
 def _move_back(moved: Path, place: Path) -> None:

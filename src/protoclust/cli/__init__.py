@@ -16,7 +16,7 @@ from enum import IntEnum
 from types import FrameType
 
 from protoclust import __version__
-from protoclust._engine.extras import require
+from protoclust._engine.extras import lacks_memory, require
 
 
 class Exit(IntEnum):
@@ -42,12 +42,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         click, _ = require("click", "cli"), require("rich", "cli")
-    except ImportError as error:
-        print(f"error: {error}", file=sys.stderr)
-        _print_error(words, Exit.MISSING_EXTRA, str(error))
-        return Exit.MISSING_EXTRA
-    from protoclust.cli.commands import protoclust
-    from protoclust.cli.printing import note, note_warnings
+        from protoclust.cli.commands import protoclust
+        from protoclust.cli.printing import note, note_warnings
+    except (ImportError, MemoryError) as error:
+        code, message = _explain(error, [])
+        print(f"error: {message}", file=sys.stderr)
+        _print_error(words, code, message)
+        return code
 
     with _catching_signals() as received, warnings.catch_warnings():
         note_warnings()
@@ -107,6 +108,8 @@ def _explain(error: BaseException, received: list[int]) -> tuple[Exit, str]:
             return Exit.SYSTEM, str(error)
         case MemoryError():
             return Exit.SYSTEM, f"out of memory. {error}"
+        case ImportError() | SystemError() if lacks_memory(error):
+            return Exit.SYSTEM, "out of memory. There is no room to load a library."
         case ImportError():
             return Exit.MISSING_EXTRA, str(error)
     return Exit.FAULT, f"a fault in protoclust: {type(error).__name__}: {error}"

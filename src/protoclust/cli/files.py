@@ -16,7 +16,7 @@ import click
 
 import protoclust
 from protoclust._engine.extras import require
-from protoclust._engine.files import blaming, replacing_all
+from protoclust._engine.files import DRAFTS, WHOLE, blaming, replacing_all
 from protoclust.cli.printing import note, working
 from protoclust.tables import Assignment, Dialect, Roles, TableModel, as_table_model, open_table
 from protoclust.tables.io.folders import SHARD_SUFFIXES, list_folder
@@ -29,8 +29,7 @@ from protoclust.tables.sharded import NotShardable, ShardedTable, open_sharded
 
 T = TypeVar("T")
 STANDARD = "-"
-_WHOLE = "_SUCCESS"  # as Spark and Hadoop mark a folder that is complete
-_OWN_FILE = re.compile(rf"part-\d{{6,}}\.parquet|{_WHOLE}")
+_OWN_FILE = re.compile(rf"part-\d{{6,}}\.parquet|{WHOLE}")
 _PICTURES = (".png", ".svg", ".pdf")
 
 
@@ -131,11 +130,13 @@ def replacing(
 
 def _check_folder(path: str) -> None:
     """A folder is replaced as a whole, so it may hold nothing but an earlier output."""
-    if (folder := Path(path)).exists() and not (
-        folder.is_dir()
-        and all(_OWN_FILE.fullmatch(part.name) and part.is_file() for part in folder.iterdir())
-        and ((folder / _WHOLE).exists() or not any(folder.iterdir()))
-    ):
+    if not (folder := Path(path)).exists():
+        return
+    entries = list(folder.iterdir()) if folder.is_dir() else [folder]
+    drafts = [entry for entry in entries if entry.name.startswith(DRAFTS)]  # of a run that died
+    parts = {*entries} - {*drafts, *[folder / "lost+found"] * folder.is_mount()}
+    are_own = all(_OWN_FILE.fullmatch(part.name) and part.is_file() for part in parts)
+    if parts and not (are_own and (drafts or (folder / WHOLE).exists())):
         raise click.UsageError(f"{path!r} holds other files than an earlier output's.")
 
 
@@ -210,7 +211,7 @@ def write_rows(
                 table = stack.enter_context(table.open_here())
             n_escaped = write_assignment(table, rows, path, form, model, roles, raw_text)
         if form == FOLDER:
-            (path / _WHOLE).touch()
+            (path / WHOLE).touch()
     if n_escaped:
         note(
             f"put ' before {count(n_escaped, 'cell')} that a spreadsheet would run as a formula; "

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import joblib
@@ -16,8 +15,8 @@ import numpy as np
 
 from protoclust._data.labels import factorize
 from protoclust._data.sampling import SAMPLE_SIZE
-from protoclust._engine.memory import temporary_folder
 from protoclust._engine.progress import progress
+from protoclust._engine.scratch import scratch_folder
 from protoclust.comparison import cache, scoring
 from protoclust.comparison.cache import Scored
 from protoclust.comparison.estimators import configure, is_classifier
@@ -73,9 +72,7 @@ class Runner:
             def stage(dataset: Dataset) -> Path:
                 """The file from which isolated fits read the data set."""
                 if dataset not in files:
-                    folder = stack.enter_context(
-                        TemporaryDirectory(prefix="protoclust-", dir=temporary_folder())
-                    )
+                    folder = stack.enter_context(scratch_folder())
                     joblib.dump((dataset.X, dataset.truth), path := Path(folder, "data"))
                     files[dataset] = path
                 return files[dataset]

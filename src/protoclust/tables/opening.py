@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from protoclust._engine.extras import require
-from protoclust._engine.memory import temporary_folder
+from protoclust._engine.scratch import scratch_folder
 from protoclust._engine.threads import count_threads
 from protoclust.tables.io.cells import Gaps
 from protoclust.tables.io.database import connect
@@ -85,7 +83,7 @@ def open_table(
 @contextmanager
 def open_workspace(n_jobs: int | None, note: Callable[[str], None]) -> Iterator[Workspace]:
     n_threads = count_threads(n_jobs)
-    with _scratch() as folder, connect(folder / "spill", n_threads) as database:
+    with scratch_folder() as folder, connect(folder / "spill", n_threads) as database:
         yield Workspace(folder, database, n_threads, note)
 
 
@@ -94,13 +92,3 @@ def as_paths(source: Any) -> list[Any]:
     items = source if isinstance(source, (list, tuple)) else [source]
     are_paths = all(isinstance(item, (str, os.PathLike)) for item in items)
     return in_natural_order(items) if are_paths else []
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    scratch = TemporaryDirectory(prefix="protoclust-", dir=temporary_folder())
-    try:
-        with scratch as folder:
-            yield Path(folder)
-    finally:  # Ctrl-C may have come in the middle of the removal.
-        scratch.cleanup()

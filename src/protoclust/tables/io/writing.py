@@ -97,7 +97,7 @@ def write_results(
     database.register(rows, dict(results))
     if form in (".parquet", FOLDER) and (before or after) and hasattr(table, "carry"):
         selected = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
-        found = database.execute(f"SELECT {selected} FROM results").to_arrow_table()
+        found = database.sql(f"SELECT {selected} FROM results").to_arrow_table()
         _write_in_own_types(table, found, path, form, before, after)
         return 0
     if isinstance(table, StagedTable) and (before or after):

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import protoclust
+from protoclust._data.encoding import Encoding
 from protoclust._data.labels import factorize
 from protoclust.cli.printing import note
 from protoclust.comparison.grid import make_cells
@@ -21,7 +23,6 @@ from protoclust.tables.model import take_rows
 from protoclust.tables.scaling import least_variances, scale_matrix
 from protoclust.tables.schema.categories import read_classes
 from protoclust.tables.schema.columns import choose_features
-from protoclust.tables.schema.encoding import Encoding
 from protoclust.tables.schema.features import load_features, report_uses, require_features
 from protoclust.tables.schema.matrix import check_indicators, summarize
 
@@ -44,12 +45,14 @@ def make_table_cells(
     require_features(features, left_out)
     matrix = load_features(table, roles, features, left_out, one_hot=False)
     require_features(features := matrix.encoding.features, left_out)
+    matrix = matrix.for_metric(table, metric, scale)
     report_uses(table, roles, matrix, left_out, scale)
     is_mixed, is_number = any(features.values()), matrix.encoding.is_number
     if methods is None:
         methods = ["kmeans", "kprototypes" if is_mixed else "minibatch"]
         methods += ["gmm"] * bool(is_number.any()) + ["lvq"] * bool(roles.target)
-        methods = [method for method in methods if metric in METHODS[method].metrics]
+        kinds = {method: getattr(protoclust, METHODS[method].estimator) for method in methods}
+        methods = [method for method in methods if metric in kinds[method].supports.metrics]
 
     rows, truth = _known_rows(table, roles.target, matrix.find_blank_rows())
     ks = ks or [len(np.unique(truth))]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.categories import Table
 from protoclust._data.labels import check_labels, encode_labels, sort_labels
 from protoclust._data.mixed import check_kinds, known_cells, weighted_mean
@@ -92,6 +93,7 @@ class MinkovDM(TransformerMixin, BaseEstimator):
                 "MinkovDM requires y to be passed, but the target y is None. "
                 "Give known classes, or the labels of an earlier clustering."
             )
+        X, y, sample_weight = compute_together(X, y, sample_weight)
         table, y = Table(X), check_labels(y, "y")
         if len(y) != table.shape[0]:
             raise ValueError(f"y has {len(y)} labels, but X has {table.shape[0]} rows.")
@@ -100,7 +102,7 @@ class MinkovDM(TransformerMixin, BaseEstimator):
         row_weights = check_weights(sample_weight, len(y))
         labels, classes = sort_labels(*encode_labels(y, "y"))
         is_categorical = table.find_categorical(self.categorical)
-        learned = [table.learn_codes(int(column)) for column in np.flatnonzero(is_categorical)]
+        learned = [_learn_codes(table, int(column)) for column in np.flatnonzero(is_categorical)]
         shares = [_shares(codes, len(values), labels, row_weights) for codes, values in learned]
         numeric = map(table.numbers, np.flatnonzero(~is_categorical).tolist())
         means = [
@@ -161,8 +163,8 @@ class MinkovDM(TransformerMixin, BaseEstimator):
             embedded[:, starts[at]] = np.where(np.isnan(numbers), mean, numbers)
         categorical = np.flatnonzero(mask).tolist()
         for at, values, shares in zip(categorical, self.categories_, all_shares, strict=True):
-            # The code of an unseen category, -1, picks the shares of all rows.
-            embedded[:, starts[at] : starts[at] + widths[at]] = shares[table.codes(at, values)]
+            codes = np.maximum(table.codes(at, values), -1)  # The last shares are of all rows.
+            embedded[:, starts[at] : starts[at] + widths[at]] = shares[codes]
         return embedded
 
     def _checked_shares(self) -> list[NDArray[np.float64]]:
@@ -186,6 +188,14 @@ class MinkovDM(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _learn_codes(table: Table, position: int) -> tuple[NDArray[np.int32], list[Any]]:
+    """A column's codes and categories, of which the last is None if it has gaps."""
+    codes, values = table.learn_codes(position)
+    if (is_gap := codes < 0).any():
+        codes[is_gap], values = len(values), [*values, None]
+    return codes, values
 
 
 def _shares(

@@ -7,6 +7,7 @@ from typing import Any, Self
 from protoclust._data.rows import METRICS
 from protoclust._engine.jobs import run
 from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
+from protoclust._engine.support import Support
 from protoclust.kmeans.base import CentreModel, make_problem
 from protoclust.kmeans.options import Options, Settings, check_options, check_settings
 from protoclust.kmeans.run import solve
@@ -51,6 +52,9 @@ class KMeans(CentreModel):
     allow_missing : bool, default=False
         Take NaN as a value that was not observed. A row's cost then sums over its observed
         features, and a row with none has the label -1. Not for "cosine".
+    keep_empty : bool, default=False
+        Whether Lloyd's algorithm leaves the centre of an empty cluster where it is, as suits a
+        start from earlier centres. Otherwise it moves that centre to a far row.
     precompute_distances : "auto" or bool, default="auto"
         How much memory the bounds that skip distances may take. "auto" allows half the size of X,
         or 128 MiB if that is more. True sets no limit, and False keeps no bounds.
@@ -87,7 +91,7 @@ class KMeans(CentreModel):
     [0, 1]
     """
 
-    _keeps_empty = False  # The command sets this for a warm start.
+    supports = Support(METRICS, dask=True, kinds_in_place="biuf")
 
     def __init__(
         self,
@@ -103,6 +107,7 @@ class KMeans(CentreModel):
         effort: float = 1.0,
         assignment: str = "exact",
         allow_missing: bool = False,
+        keep_empty: bool = False,
         precompute_distances: bool | str = "auto",
         copy_x: bool = True,
         n_jobs: int | None = None,
@@ -120,6 +125,7 @@ class KMeans(CentreModel):
         self.effort = effort
         self.assignment = assignment
         self.allow_missing = allow_missing
+        self.keep_empty = keep_empty
         self.precompute_distances = precompute_distances
         self.copy_x = copy_x
         self.n_jobs = n_jobs
@@ -143,7 +149,7 @@ class KMeans(CentreModel):
             metric=check_choice("metric", self.metric, METRICS),
             keep_bounds=algorithm in ("auto", "elkan") and keep,
             allow_missing=self._check_allow_missing(),
-            keeps_empty=self._keeps_empty,
+            keeps_empty=check_choice("keep_empty", self.keep_empty, (True, False)),
         )
         options = check_options(self.init, self.n_init, self.refine, self.effort)
         return settings, options._replace(is_approximate=self._is_approximate())

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.categories import Table
 from protoclust._data.mixed import check_kinds
 from protoclust._data.onehot import Space, check_gamma
 from protoclust._data.shapes import check_shaped
 from protoclust._data.validation import FloatArray, check_columns, check_weights, record_features
 from protoclust._engine.jobs import run
-from protoclust._engine.parameters import RandomStateLike, draw_seed
+from protoclust._engine.parameters import RandomStateLike, check_choice, draw_seed
+from protoclust._engine.support import Support
 from protoclust.kmeans.base import Clusterer, check_enough_rows, distances, warn_if_empty
 from protoclust.kmeans.local import LocalProblem
 from protoclust.kmeans.options import Settings, check_options, check_settings
@@ -41,7 +43,7 @@ class KPrototypes(Clusterer):
         which gives both kinds the same spread. Numeric columns are not rescaled. With 0, the fit
         is k-means on the numeric columns, and the centres still show each cluster's modes.
     init : "auto", "k-means++", "random" or table, default="auto"
-    n_init, max_iter, tol, refine, effort, n_jobs, random_state, verbose
+    n_init, max_iter, tol, refine, effort, keep_empty, n_jobs, random_state, verbose
         As for `KMeans`.
 
     Attributes
@@ -66,7 +68,7 @@ class KPrototypes(Clusterer):
     [1]
     """
 
-    _keeps_empty = False  # The command sets this for a warm start.
+    supports = Support()
 
     def __init__(
         self,
@@ -80,6 +82,7 @@ class KPrototypes(Clusterer):
         tol: float = 1e-4,
         refine: bool | str = "auto",
         effort: float = 1.0,
+        keep_empty: bool = False,
         n_jobs: int | None = None,
         random_state: RandomStateLike = None,
         verbose: int = 0,
@@ -93,13 +96,16 @@ class KPrototypes(Clusterer):
         self.tol = tol
         self.refine = refine
         self.effort = effort
+        self.keep_empty = keep_empty
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a DataFrame, an array or a list of rows. `y` is ignored."""
-        settings = check_settings(self, allow_missing=True, keeps_empty=self._keeps_empty)
+        X, sample_weight = compute_together(X, sample_weight)
+        keeps_empty = check_choice("keep_empty", self.keep_empty, (True, False))
+        settings = check_settings(self, allow_missing=True, keeps_empty=keeps_empty)
         is_automatic = isinstance(self.gamma, str) and self.gamma == "auto"
         gamma = None if is_automatic else check_gamma("gamma", self.gamma)
         table = Table(X)
@@ -149,6 +155,7 @@ class KPrototypes(Clusterer):
         return space.fill(problem.X) * math.sqrt(space.unit)
 
     def _make_problem(self, X: Any, sample_weight: Any) -> tuple[Space, LocalProblem, FloatArray]:
+        X, sample_weight = compute_together(X, sample_weight)
         check_is_fitted(self)
         table = Table(X)
         check_columns(self, X, table.shape[1])

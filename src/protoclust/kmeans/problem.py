@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from protoclust._data.rows import unit_length
 from protoclust._data.validation import FloatArray, Matrix, as_plain
 from protoclust._engine import isa
+from protoclust._engine.jobs import Steps
 from protoclust._search.axes import Axes
 from protoclust._search.cells import Cells
 from protoclust.kmeans.options import Settings
@@ -107,6 +108,10 @@ class Problem(ABC):
 
     def inertia(self, centres: FloatArray) -> float:
         return self.evaluate(centres).inertia
+
+    def in_one_order(self, fit: Callable[[], Steps[T]]) -> Steps[T]:
+        """`fit()`, during which each row keeps its number. It may have to be started twice."""
+        return fit()
 
     def take(self, indices: Indices) -> FloatArray:
         """Some rows as an array, to serve as centres: with no gaps."""

@@ -15,6 +15,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 
+from protoclust._data.blocks import compute_together
 from protoclust._data.validation import (
     FloatArray,
     check_features,
@@ -25,6 +26,7 @@ from protoclust._data.validation import (
 from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_number, draw_seed
+from protoclust._engine.support import Support
 from protoclust._engine.threads import make_team
 from protoclust.distances import nearest, pairwise_distances
 from protoclust.lvq import starts
@@ -39,6 +41,7 @@ class PrototypeClassifier(
 ):
     """Predicts from `prototypes_` and `prototype_labels_` as they are at the time of the call."""
 
+    supports = Support()
     prototypes_per_class: Any
     init: Any
     prototype_labels: Any
@@ -100,6 +103,7 @@ class PrototypeClassifier(
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of the rows whose predicted class is their label in `y`."""
+        X, y, sample_weight = compute_together(X, y, sample_weight)
         winners, labels = self.assign(X), read_labels(y, "y", self.n_jobs)
         if len(labels.indices) != len(winners):
             raise ValueError(f"X has {len(winners)} rows, but y has {len(labels.indices)} labels.")
@@ -126,6 +130,7 @@ class PrototypeClassifier(
         return None
 
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, partial: bool) -> Self:
+        X, y, sample_weight = compute_together(X, y, sample_weight)
         train, seed = self._make_solver(), draw_seed(self.random_state)
         resumes = partial and hasattr(self, "prototypes_")
         matrix = (

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import protoclust
+from protoclust._data.encoding import Encoding, Float64Array
 from protoclust._data.sampling import sample
 from protoclust.selection import Selection
 from protoclust.tables.assignment import Assignment, Part
@@ -22,7 +23,6 @@ from protoclust.tables.model import TableModel, report_blank_rows, split_groups,
 from protoclust.tables.scaling import Scaler, explain, find_suspects, rescale, without_fill
 from protoclust.tables.schema.categories import read_classes
 from protoclust.tables.schema.columns import as_names
-from protoclust.tables.schema.encoding import Encoding, Float64Array
 from protoclust.tables.schema.features import report_uses
 from protoclust.tables.schema.matrix import summarize
 from protoclust.tables.starting import Recipe, Start, start_fit
@@ -109,7 +109,7 @@ def fit_table(table: Source, recipe: Recipe, start: Start | None = None) -> Fit:
         raise ValueError("no row has a value in any of the model's columns.")
     _report_preparation(table, model, groups)
     n_blank = table.n_rows - sum(len(group.X) for group in groups)
-    report_blank_rows(workspace, n_blank)
+    report_blank_rows(workspace, n_blank, matrix.void is not None)
     fitter.is_grouped, fitter.keeps_selections = bool(model.by), len(groups) <= MOST_DESCRIBED
     began = time.perf_counter()
     estimators = list(_fit_groups(fitter, groups, bool(model.by)))
@@ -166,10 +166,10 @@ def _check(table: Source, model: TableModel, recipe: Recipe, ks: Sequence[int]) 
         raise ValueError("LVQ needs the classes in --target, and no other method uses them.")
     if method.is_supervised and len(ks) > 1:
         raise ValueError("LVQ takes one number of prototypes, not a range.")
-    if recipe.scheduler and (model.by or not method.runs_on_dask):
+    if recipe.scheduler and (model.by or not method.kind.supports.dask):
         raise ValueError("--scheduler works with kmeans or gmm, and without --by.")
     for name in recipe.parameters:
-        if not method.takes(name):
+        if name not in method.parameters:
             raise ValueError(f"{method.name} does not take --{name.replace('_', '-')}.")
     if model.parts:
         model.check_nearest(recipe.n_nearest)

@@ -5,24 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from protoclust._engine.extras import require
+from protoclust._engine.scratch import scratch_folder
 from protoclust._engine.threads import count_threads
 from protoclust.tables.io.cells import Gaps
 from protoclust.tables.io.database import connect
 from protoclust.tables.io.layout import Dialect
 from protoclust.tables.io.messages import DialectError, first_line, listing
 from protoclust.tables.io.reading import in_natural_order, open_paths
-from protoclust.tables.io.relations import open_object
 from protoclust.tables.io.table import Source
 from protoclust.tables.io.workspace import Workspace
 
 _ADVICE = {
     "decimal": "Give the decimal mark with --decimal point or --decimal comma.",
-    "encoding": "Name its encoding with --encoding, such as cp1252 or utf-16.",
+    "encoding": "Name its encoding with --encoding, such as cp1252 or utf-16-le.",
     "header": "Say which with --header or --no-header.",
     "sheet": "Choose one with --sheet.",
     "skip": "Keep one, or start at the second with --skip {}.",
@@ -62,6 +60,8 @@ def open_table(
             if paths:
                 table = open_paths(workspace, paths, dialect, verbatim)
             else:
+                from protoclust.tables.io.objects import open_object  # This imports Arrow.
+
                 table = open_object(workspace, source, dialect)
             table.gaps = Gaps(dialect.missing)
             if not table.n_rows:
@@ -83,7 +83,7 @@ def open_table(
 @contextmanager
 def open_workspace(n_jobs: int | None, note: Callable[[str], None]) -> Iterator[Workspace]:
     n_threads = count_threads(n_jobs)
-    with _scratch() as folder, connect(folder / "spill", n_threads) as database:
+    with scratch_folder() as folder, connect(folder / "spill", n_threads) as database:
         yield Workspace(folder, database, n_threads, note)
 
 
@@ -92,13 +92,3 @@ def as_paths(source: Any) -> list[Any]:
     items = source if isinstance(source, (list, tuple)) else [source]
     are_paths = all(isinstance(item, (str, os.PathLike)) for item in items)
     return in_natural_order(items) if are_paths else []
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    scratch = TemporaryDirectory(prefix="protoclust-")
-    try:
-        with scratch as folder:
-            yield Path(folder)
-    finally:  # Ctrl-C may have come in the middle of the removal.
-        scratch.cleanup()

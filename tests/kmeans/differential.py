@@ -31,15 +31,15 @@ def check_gathered(X, model):
 
 
 def check_nearest(X, centres, rng):
-    """Several nearest centres, with and without pruning along any number of leading axes."""
+    """Several nearest centres, with and without pruning by any number of axes and cells."""
     kernels, rows, (k, d) = isa.kernels, as_rows(X), centres.shape
     count, n_axes = rng.integers(1, k + 1), rng.integers(d + 1)
     basis = np.linalg.svd(centres - centres.mean(0))[2][:n_axes] if n_axes else None
     costs = reference.distances(X.astype(float), centres)
-    sketching = basis, rng.random() < 0.5
-    for kind, options in [(kernels.PrunedSearch, sketching), (kernels.ShortlistSearch, ())]:
+    pruning = basis, rng.random() < 0.5, count, int(k ** rng.random()), rng.random() ** 2
+    for kind, options in [(kernels.PrunedSearch, pruning), (kernels.ShortlistSearch, [count])]:
         loaded = kernels.Centres(rows, k).load(centres)
-        search = kind(rows, loaded, kernels.Team(), *options, count)
+        search = kind(rows, loaded, kernels.Team(), *options)
         search.label()
         assert (search.nearest_array == costs.argsort(1, kind="stable")[:, :count]).all()
         assert (search.cost_array == np.sort(costs)[:, :count]).all()

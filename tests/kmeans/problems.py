@@ -51,21 +51,22 @@ def as_narrow(X, dtype):
 def searches(X, metric="euclidean"):
     """Stand-ins for `make_search`, one for each strategy."""
     kernels = isa.kernels
-    ways = {"exact": lambda *parts: kernels.Search(*parts[:3])}
+    ways = {"exact": lambda *parts, **_: kernels.Search(*parts[:3])}
     for rest in product((0, 1, 2, 40), *[(False, True)] * 2):  # width, quantized, keeps_bytes
-        ways[f"elkan {rest}"] = lambda *parts, rest=rest: kernels.Yinyang(*parts[:3], *rest)
+        ways[f"elkan {rest}"] = lambda *parts, rest=rest, **_: kernels.Yinyang(*parts[:3], *rest)
     is_narrow = isinstance(X, np.ndarray) or X.shape[1] <= kernels.NARROW_FEATURES
     for kind, bounded in product([kernels.WideHamerly, *[kernels.Hamerly] * is_narrow], (0, 1)):
         name = f"hamerly {kind.__name__} {bounded}"
-        ways[name] = lambda *parts, kind=kind, bounded=bounded: kind(*parts[:3], bounded)
+        ways[name] = lambda *parts, kind=kind, bounded=bounded, **_: kind(*parts[:3], bounded)
     if isinstance(X, np.ndarray) and metric != "manhattan":
         d = X.shape[1]
         axes = np.linalg.qr(np.random.default_rng(d).normal(size=(d, d)))[0][: (d + 1) // 2]
         bases = {"whole": None, "leading": axes, "skewed": 1.1 * axes + 0.01}
         for (name, basis), quantized in product(bases.items(), (False, True)):
-            ways[f"pruned {name} {quantized}"] = lambda *parts, rest=(basis, quantized): (
+            rest = basis, quantized, 0, 1 if (name == "leading") == quantized else 5, 0.2
+            ways[f"pruned {name} {quantized}"] = lambda *parts, rest=rest, **_: (
                 kernels.PrunedSearch(*parts[:3], *rest)
             )
     if X.shape[1] <= 8:
-        ways["boxes"] = lambda *parts: kernels.KdTree(*parts[:3])
+        ways["boxes"] = lambda *parts, **_: kernels.KdTree(*parts[:3])
     return ways

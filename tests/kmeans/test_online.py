@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from protoclust import KMeans
@@ -22,7 +22,7 @@ def embeddings(n=4000, d=48, seed=0):
     return topics[(300 * rng.random(n) ** 2).astype(int)] + 0.5 * rng.normal(size=(n, d))
 
 
-def search_both_ways(X, start, way, metric, n_batches, rates, interval):
+def search_both_ways(X, start, way, metric, n_batches, rates, interval, probes=()):
     """The kernels' centres, and the oracle after the same steps."""
     kernels, k, is_sparse = isa_module.kernels, len(start), way == "sparse"
     weights = np.random.default_rng(1).uniform(1, 2, len(X))
@@ -35,7 +35,9 @@ def search_both_ways(X, start, way, metric, n_batches, rates, interval):
     else:
         basis = np.linalg.qr(X[: X.shape[1]])[0] if way == "projected" else None
         sizes = k, order.batch_size
-        means = kernels.DenseMeans(problem.rows, problem.team, *sizes, basis, way == "quantized")
+        means = kernels.DenseMeans(
+            problem.rows, problem.team, *sizes, basis, way == "quantized", *probes
+        )
     loaded = problem.make_centres(k, start)
     search = kernels.OnlineSearch(means, loaded, order, rates, interval, problem.stats, 1e9)
     search.finish()
@@ -77,6 +79,18 @@ def test_the_short_lists_equal_plain_numpy(isa, metric, n, k, n_batches, seed):
     found, plain = search_both_ways(X, start, "float", metric, n_batches, rates, 99)
     assert plain.n_missed > 50
     assert_allclose(found, plain.centres, atol=1e-4)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("way", ["float", "projected"])
+def test_with_every_cell_probed_the_two_level_steps_equal_the_flat_ones(isa, metric, way):
+    rng = np.random.default_rng(2)
+    X = 3 * rng.normal(size=(40, 9)).repeat(15, axis=0) + rng.normal(size=(600, 9))
+    arguments = X, X[:200:4], way, metric, 3, np.linspace(0.6, 0.2, 15), 3
+    flat, plain = search_both_ways(*arguments)
+    assert plain.n_splits >= 3
+    assert_array_equal(search_both_ways(*arguments, probes=(7, 1e6))[0], flat)
+    assert not np.allclose(search_both_ways(*arguments, probes=(7, 0))[0], flat)
 
 
 @pytest.mark.parametrize("n", [1, 2, 64, 65, 1000])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from protoclust.kmeans.options import Settings, check_options
 from protoclust.kmeans.pilot import Pilot
 from protoclust.kmeans.plan import Planner
+from protoclust.kmeans.probing import Probe
 from protoclust.kmeans.sizes import Limits
 from protoclust.kmeans.stages import BestOf, Converge, IfSeparate, OneFeature, Sample, Seed
 from protoclust.kmeans.tuning import UNLIMITED, Shape
@@ -25,6 +26,7 @@ def planner(n, d, k, n_values=None, limits=None, **parameters):
     stats |= {"n_weighted": n, "least_weight": 1.0}
     chosen = {"init": "auto", "n_init": "auto", "refine": "auto", "effort": 1}
     options = check_options(**{name: parameters.pop(name, chosen[name]) for name in chosen})
+    options = options._replace(is_approximate=parameters.pop("is_approximate", False))
     return Planner(shape, stats, Settings(k, **parameters), options, limits)
 
 
@@ -47,13 +49,18 @@ def flattened(stages):
 @pytest.mark.parametrize(
     ("shape", "parameters", "expected"),
     [
-        ((300_000, 384, 4096), {}, "Seed Online Converge"),
-        ((300_000, 384, 4096), {"init": "k-means++"}, "Sample Seed Online Converge"),
+        ((300_000, 384, 4096), {}, "Seed Online Probe"),
+        ((300_000, 384, 1024), {}, "Seed Online Converge"),
+        ((300_000, 384, 4096), {"tol": 0}, "Seed Online Converge"),
+        ((3_000_000, 2, 4096), {}, "Seed Online Converge"),
+        ((3_000_000, 2, 4096), {"is_approximate": True}, "Seed Online Probe"),
+        ((300_000, 384, 4096), {"init": np.empty(0), "is_approximate": True}, "Seed Probe"),
+        ((300_000, 384, 4096), {"init": "k-means++"}, "Sample Seed Online Probe"),
         ((300_000, 384, 4096), {"pilot": TOO_TIGHT}, "Sample Seed Breathe Converge"),
         ((300_000, 384, 4096), {"metric": "manhattan"}, "Sample Seed Breathe Converge"),
         ((300_000, 384, 4096), {"fill": np.zeros(384)}, "Sample Seed Breathe Converge"),
         ((300_000, 384, 4096), {"refine": False}, "Sample Seed Converge"),
-        ((300_000, 384, 4096), {"refine": True}, "Seed Online Converge Reseed Online Converge"),
+        ((300_000, 384, 4096), {"refine": True}, "Seed Online Probe Reseed Online Probe"),
         ((300_000, 384, 4096), {"init": np.empty(0)}, "Seed Converge"),
         ((500_000, 16, 100), {}, "Seed Online Converge"),
         ((500_000, 16, 100), {"pilot": SEPARATE}, "Sample Seed Breathe IfSeparate"),
@@ -77,6 +84,7 @@ problems = st.fixed_dictionaries(
         "metric": st.sampled_from(["euclidean", "cosine", "manhattan"]),
         "effort": st.sampled_from([0.01, 0.25, 1, 1000]),
         "init": st.sampled_from(["auto", "k-means++", "random"]),
+        "is_approximate": st.booleans(),
         "refine": st.sampled_from(["auto", True]),
     }
 )
@@ -93,7 +101,7 @@ def test_every_search_ends_with_the_swap_search(shape, parameters):
     assume(stages[0] != Sample(None) or not isinstance(stages[1], OneFeature))  # the optimum
     last = stages[-1]
     ends = (last.then[-1], last.otherwise[-1]) if isinstance(last, IfSeparate) else (last,)
-    assert all(isinstance(end, Converge) and end.swaps for end in ends)
+    assert all((end.closing if isinstance(end, Probe) else end).swaps for end in ends)
 
 
 @given(shape=shapes, parameters=problems)

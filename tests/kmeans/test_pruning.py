@@ -31,28 +31,33 @@ def low_rank(n, d, seed=0):
     count=st.sampled_from([1, 2, 5, 30]),
     projects=st.booleans(),
     quantized=st.booleans(),
+    n_cells=st.sampled_from([1, 2, 9, 60]),
 )
 def test_the_nearest_centres_are_exact_and_in_order(
-    isa, seed, kind, dtype, shape, count, projects, quantized
+    isa, seed, kind, dtype, shape, count, projects, quantized, n_cells
 ):
     (d, k), kernels = shape, isa_module.kernels
     case, count = make_case(seed, k + 40, d, k, kind, dtype, "none"), min(count, k)
     X, rows = case.X[:40], as_rows(case.X[:40])
     basis = np.linalg.svd(case.start - case.start.mean(0))[2][: d // 2] if projects else None
     centres = kernels.Centres(rows, k).load(case.start)
-    search = kernels.PrunedSearch(rows, centres, kernels.Team(), basis, quantized, count)
+    search = kernels.PrunedSearch(
+        rows, centres, kernels.Team(), basis, quantized, count, n_cells, 0.1
+    )
     search.label()
     costs = reference.distances(X, case.start)
     assert_array_equal(search.nearest_array, costs.argsort(1, kind="stable")[:, :count])
     assert_array_equal(search.cost_array, np.sort(costs)[:, :count])
 
 
-def test_more_centres_than_one_store_of_scores_holds(isa, many_threads):
-    X, kernels = low_rank(70_070, 8).round(2), isa_module.kernels
-    rows = as_rows(X[:70])
-    centres = kernels.Centres(rows, 70_000).load(X[70:])
-    search = kernels.PrunedSearch(rows, centres, make_team(None, 1e9), np.eye(8)[:4], True)
-    assert_array_equal(search.label(), reference.distances(X[:70], X[70:]).argmin(1))
+def test_more_centres_and_cells_than_the_tags_can_number(isa, many_threads):
+    X, kernels = low_rank(5070, 8).round(2), isa_module.kernels
+    rows, expected = as_rows(X[:70]), reference.distances(X[:70], X[70:]).argmin(1)
+    centres = kernels.Centres(rows, 5000).load(X[70:])
+    for n_cells in (1, 3, 1100):
+        options = np.eye(8)[:4], True, 0, n_cells
+        search = kernels.PrunedSearch(rows, centres, make_team(None, 1e9), *options)
+        assert_array_equal(search.label(), expected)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ cdef class Cells(Arena):
     cdef Sketcher router  # whose centres are the middles, so that a score is a squared distance
     cdef Team team
     cdef Py_ssize_t count, n_regroupings
-    cdef readonly cnp.ndarray middle_array, cell_array
+    cdef cnp.ndarray middle_array
     cdef float* middles  # their leading coordinates
     cdef int32_t* cell_of  # by centre
     cdef CountingSort by_cell
@@ -31,8 +31,8 @@ cdef class Cells(Arena):
         self.router = Sketcher(sketcher.n_leading, count, None, sketcher.quantized)
         padded = np.zeros((count, width), np.float32)
         self.middles = <float*> cnp.PyArray_DATA(padded)
-        self.middle_array, self.cell_array = padded[:, : sketcher.n_leading], np.zeros(k, np.int32)
-        self.cell_of = <int32_t*> cnp.PyArray_DATA(self.cell_array)
+        self.middle_array = padded[:, : sketcher.n_leading]
+        self.cell_of = <int32_t*> self.allocate(k, sizeof(int32_t))
         self.by_cell = CountingSort(k, count, team)
         self.cell_ranges = balance(team, count, 32 * width * ceil_div(k, count))
         self.panel_ranges = balance(team, ceil_div(k, PANEL), PANEL * width * (count + 64))

@@ -9,8 +9,8 @@
 # sketches. With hundreds of features, 0.2 misses few. Rows that lie close to a centre probe
 # little, and rows between groups probe much.
 #
-# A round of probes is a table with a bit for each row and cell. It is written a panel of rows at a time,
-# and read a cell at a time, so that the tile runs full.
+# A round of probes is a table with a bit for each row and cell. It is written a panel of rows at a
+# time, and read a cell at a time, so that the tile runs full.
 
 @cython.final
 cdef class Probes(Arena):
@@ -70,10 +70,13 @@ cdef class Probes(Arena):
         for lane in range(count):
             self.add_probe(first + lane, nearest[lane])
 
-    cdef inline void add_probe(self, size_t row, Py_ssize_t cell) noexcept nogil:
+    cdef inline void mark(self, uint32_t* table, size_t row, Py_ssize_t cell) noexcept nogil:
+        table[row // PANEL * self.table_stride + cell] |= 1u << row % PANEL
+
+    cdef inline void add_probe(self, Py_ssize_t row, Py_ssize_t cell) noexcept nogil:
         """Let a row probe a cell in this round, which must not be one of an earlier round."""
-        self.table[row // PANEL * self.table_stride + cell] |= 1u << row % PANEL
-        self.probed(row // PANEL)[cell] |= 1u << row % PANEL
+        self.mark(self.table, row, cell)
+        self.mark(self.earlier, row, cell)
 
     cdef void probe_further(self, Py_ssize_t index, const float* best, float reach) noexcept nogil:
         """Let each row probe the other cells within reach. `best` are the rows' costs so far."""
@@ -89,7 +92,8 @@ cdef class Probes(Arena):
             limits[lane] = length * length
         self.cells.router.screen(self.panel(index), self.cells.router.all_centres, limits, probing)
         for cell in range(n_cells):
-            probing[cell], probed[cell] = probing[cell] & ~probed[cell], probing[cell] | probed[cell]
+            probing[cell] &= ~probed[cell]
+            probed[cell] |= probing[cell]
 
     cdef Py_ssize_t list_rows(
         self, const uint32_t* table, Py_ssize_t cell, int32_t* rows
@@ -102,7 +106,7 @@ cdef class Probes(Arena):
         cdef Py_ssize_t index, count = 0
         cdef uint32_t lanes
         for index in range(self.n_panels() if listed.count else 0):
-            lanes = table[index * self.table_stride + cell] & panel_lanes(self.count - index * PANEL)
+            lanes = table[index * self.table_stride + cell] & ((1ULL << self.count_in(index)) - 1)
             count += list_bits(rows + count, lanes & first_lanes(FLOAT_LANES), index * PANEL)
             count += list_bits(rows + count, lanes >> FLOAT_LANES, index * PANEL + FLOAT_LANES)
         memset(rows + count, 0, PANEL * sizeof(int32_t))

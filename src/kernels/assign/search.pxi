@@ -30,7 +30,7 @@ cdef struct Workspace:  # One thread's buffers and counters
     float* scores  # of FLOAT_LANES rows against a panel
     Transfer transfers[MOST_TRANSFERS]  # a queue, so that their rows can be prefetched
     Py_ssize_t n_transfers, worker
-    int64_t n_distances, n_exact, n_scored
+    int64_t n_distances, n_exact
     bint overflowed
     char padding[CACHE_LINE]
 

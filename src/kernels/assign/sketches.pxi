@@ -63,17 +63,6 @@ cdef inline uint32_t within(const Floats* scores, const float* limits) noexcept 
     return ~(high << FLOAT_LANES | below(load(limits), scores[0]))
 
 
-cdef inline uint32_t stored_within(const float* scores, const float* limits) noexcept nogil:
-    cdef Floats halves[2]
-    halves[0], halves[1] = load(scores), load(scores + FLOAT_LANES)
-    return within(halves, limits)
-
-
-cdef inline uint32_t panel_lanes(Py_ssize_t count) noexcept nogil:
-    """A bit for each of the first `count` lanes of a panel."""
-    return (1ULL << min(count, PANEL)) - 1
-
-
 def sketch_error(Py_ssize_t n_leading):
     """The usual quantization error of a sketch of so many coordinates, as a share of its length."""
     return max(0.01, sqrt(n_leading / 24.0) / LONGEST_HALF)

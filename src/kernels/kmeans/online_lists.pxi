@@ -1,4 +1,4 @@
-# The short lists of the online search: for each row of a batch, the centres of least estimated cost.
+# The short lists of the online search: each row's centres of least estimated cost.
 #
 # With one cell, each task scores all the centres for its own rows. With several, the batch takes
 # two rounds of probes, each of which is split by cells. A row's list is then the best few of what

@@ -62,7 +62,7 @@ cdef class OnlineMeans(RunningMeans):
         missing_override("OnlineMeans.use_rows")
 
     cdef void open(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
-        """Begin on some members, whose visits are known. Their first is a multiple of `task_size`."""
+        """Begin on some members, whose visits are known. They are one task's."""
 
     cdef int probe(self) except -1 nogil:
         """If it `probes`, search the cells for all the members, between `open` and `label`."""

@@ -73,7 +73,9 @@ def try_cells(
     if place == len(_REACHES):
         return None
     reach = float(_REACHES[place])
-    return Trial(Cells(*sketching, *search.describe_cells(), reach), scored[reach])
+    origin, scale, middles = search.describe_cells()
+    basis, quantized = sketching
+    return Trial(Cells(basis, quantized, origin, scale, middles, reach), scored[reach])
 
 
 def missed_share(
@@ -81,6 +83,7 @@ def missed_share(
 ) -> float:
     """The share of a sample whose nearest centres lie in cells that they do not probe."""
     search = cells.search(sample, centres, team)
-    probed = np.copy(search.label())
-    search.is_exact = True
+    if (labels := search.label()) is None:
+        return 1
+    probed, search.is_exact = labels.copy(), True
     return float(np.mean(search.label_again() != probed))

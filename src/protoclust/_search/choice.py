@@ -42,10 +42,10 @@ def make_search(
     """A search that keeps at most `budget` bytes from pass to pass. None is for a single pass.
 
     `leading` are the rows' leading axes, if the caller has found them already. With `cells`
-    the search is approximate, and keeps nothing.
+    the search of dense rows is approximate, and keeps nothing.
     """
     kernels, n, k = isa.kernels, rows.n_rows, centres.count
-    if cells:
+    if cells and kernels.can_quantize(rows):
         return cells.search(rows, centres, team)
     if n <= FEW_ROWS:
         return kernels.Search(rows, centres, team)

@@ -85,8 +85,9 @@ def _exact_search(
 ) -> isa.kernels.PrunedSearch:
     has_cells = sketching.basis is not None and centres.count >= _LEAST_PROBED_CENTRES
     n_cells = min(count_cells(centres.count), rows.n_rows // _ROWS_PER_CELL) if has_cells else 1
+    basis, quantized = sketching
     options = n_nearest, max(n_cells, 1), _EXACT_REACH
-    return isa.kernels.PrunedSearch(rows, centres, team, *sketching, *options)
+    return isa.kernels.PrunedSearch(rows, centres, team, basis, quantized, *options)
 
 
 def _repays_choice(rows: isa.kernels.Rows, k: int) -> bool:

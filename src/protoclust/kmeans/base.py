@@ -7,6 +7,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -94,6 +95,21 @@ def distances(problem: LocalProblem, centres: FloatArray) -> FloatArray:
     return table.astype(problem.dtype, copy=False)
 
 
+def probe_nearest(model: CentreModel, X: Any, count: int) -> NDArray[np.int32] | None:
+    """Each row's nearest centres in the cells that it probes. None if `predict` is exact."""
+    problem, centres = model._make_problem(X, None)
+    if not (cells := model._probed_cells()):
+        return None
+    return np.concatenate(problem.map(_probe_nearest, centres, cells, count))
+
+
+def _probe_nearest(part: LocalProblem, centres: FloatArray, cells: Cells, count: int) -> Any:
+    search = cells.search(part.rows, part.make_centres(len(centres), centres), part.team, count)
+    if search.label() is None:
+        part.label(centres)  # This raises, and names the cause.
+    return search.nearest_array
+
+
 class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """A model whose `transform` gives a column for each centre."""
 
@@ -144,11 +160,12 @@ class CentreModel(Clusterer):
         self.cluster_centers_, self.labels_, self.inertia_ = solution[:3]
         self.n_iter_, self.converged_ = solution.n_iter, solution.converged
         self._n_distances = solution.n_distances
-        self._cells = solution.cells and solution.cells._asdict()
+        if "assignment" in vars(self):
+            self._cells = solution.cells and solution.cells._asdict()
         return self
 
     def _probed_cells(self) -> Cells | None:
-        """The cells of an approximate fit, unless `assignment` has been changed since."""
+        """The cells of the fit, if it had any and `assignment` allows them."""
         return Cells(**self._cells) if self._cells and self._is_approximate() else None
 
     def _centres(self) -> FloatArray:

@@ -167,7 +167,7 @@ class Planner:
         if self._may_balance_online() and self._suits_float32(pilot):
             shares = limits.least / limits.total, limits.most / limits.total
             n_epochs = tuning.BALANCED_EPOCHS * effort
-            online = replace(self._online(pilot, effort), n_epochs=n_epochs, shares=shares)
+            online = replace(self._online(pilot, effort), n_epochs=n_epochs, miss=0, shares=shares)
         rule = self._rule(tuning.n_transports(self.shape, effort))
         rule["gain_after_enough"] = math.inf
         effort *= tuning.ROUGH_EFFORT if limits.most - limits.least <= 1 else 1
@@ -245,6 +245,7 @@ class Planner:
         shape, settings = self.shape, self.settings
         has_means = settings.metric != "manhattan" and not settings.one_hot
         is_plain = has_means and settings.fill is None and not shape.is_sparse
+        is_plain &= shape.n_features <= tuning.MOST_PROBED_FEATURES
         is_large = shape.work >= tuning.LEAST_PROBED_WORK or self.options.is_approximate
         return is_plain and is_large and shape.n_clusters >= tuning.LEAST_PROBED_CENTRES
 

@@ -40,13 +40,14 @@ class Probe(Stage):
         rule = self.closing.rule.copy()  # The pass that labels the rows ends the last iteration.
         rule["enough"], rule["max_iter"] = rule["enough"] - 1, rule["max_iter"] - 1
         solution = yield from replace(self.closing, rule=rule).solve(restart, problem, cells, True)
-        cells = self._check_cells(restart, solution.centres, cells) if self.is_approximate else None
-        labels, inertia, n_empty = problem.evaluate(solution.centres, cells)
-        solution = solution._replace(labels=labels, inertia=inertia, n_empty=n_empty, cells=cells)
-        if n_empty:
+        if self.is_approximate:
+            cells = self._check_cells(restart, solution.centres, cells)
+        last_cells = cells if self.is_approximate else None
+        solution = solution._replace(**problem.evaluate(solution.centres, last_cells)._asdict())
+        if solution.n_empty:
             restart.centres = solution.centres
-            solution = yield from Converge(self.closing.rule).solve(restart, problem, cells)
-        restart.keep(solution)
+            solution = yield from Converge(self.closing.rule).solve(restart, problem, last_cells)
+        restart.keep(solution._replace(cells=cells))
 
     def _find_cells(self, restart: Restart, centres: FloatArray) -> Cells | None:
         sample, n_cells = _sample(restart, centres, self.miss), count_cells(len(centres))

@@ -34,7 +34,7 @@ class Solution(NamedTuple):
     n_empty: int
     n_distances: int
     penalties: NDArray[np.float64] | None = None  # that limits on the sizes add to the costs
-    cells: Cells | None = None  # if the labels are approximate
+    cells: Cells | None = None  # that serve these centres; approximate labels come from them
 
 
 class Evaluation(NamedTuple):

@@ -252,7 +252,7 @@ class Converge(Stage):
         if not (math.isfinite(inertia) and np.isfinite(centres).all()):
             raise ValueError("X contains NaN or infinity: it was written to during the fit.")
         figures = lloyd.n_iter, lloyd.converged, lloyd.n_empty, n_distances
-        return Solution(centres, labels, inertia, *figures, cells=cells)
+        return Solution(centres, labels, inertia, *figures)
 
 
 @dataclass(frozen=True)

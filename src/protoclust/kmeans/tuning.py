@@ -81,6 +81,7 @@ WINDOW_BYTES = 2**23, 2**27  # the least and the most rows to fetch at once [map
 # Two-level search. [contexts at k = 4,096 to 65,536]
 LEAST_PROBED_CENTRES, LEAST_PROBED_WORK = 2048, 1e10  # With less, the trials cost what it saves.
 TREE_FEATURES = 5  # With no more, exact passes by a k-d tree are as quick.
+MOST_PROBED_FEATURES = 2**15  # Products of more bytes could overflow.
 # The share of the rows that may miss their nearest centres: in the online search at effort 1, in
 # the closing passes, and at worst under `assignment="approximate"`, which promises 1%.
 ONLINE_MISS, CLOSING_MISS, MOST_MISS = 0.02, 0.005, 0.0075

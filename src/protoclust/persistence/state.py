@@ -119,8 +119,14 @@ CLASSES = {
         "kmeans",
         State(
             f"{_CLUSTERS} _n_distances",
-            added={"effort": 1.0, "allow_missing": False, "keep_empty": False},
-            learned=_LLOYD,
+            added={
+                "effort": 1.0,
+                "allow_missing": False,
+                "keep_empty": False,
+                "assignment": "exact",
+            },
+            learned=_LLOYD | {"_cells": None},
+            inner={"_cells": State("basis quantized origin scale middles reach")},
         ),
     ),
     "BalancedKMeans": (

@@ -53,6 +53,8 @@ class GatheredSearch(ShortlistSearch):
 
 @final
 class PrunedSearch(ShortlistSearch):
+    reach: float
+    is_exact: bool
     def __init__(
         self,
         rows: Rows,
@@ -61,7 +63,17 @@ class PrunedSearch(ShortlistSearch):
         basis: FloatArray | None,
         quantized: bool,
         n_nearest: int = 0,
+        n_cells: int = 1,
+        reach: float = 0,
+        is_exact: bool = True,
     ) -> None: ...
+    @property
+    def n_scored(self) -> int: ...
+    def describe_cells(self) -> tuple[NDArray[np.float32], float, NDArray[np.float32]]: ...
+    def fix_cells(
+        self, origin: NDArray[np.float32], scale: float, middles: NDArray[np.float32]
+    ) -> None: ...
+    def label_again(self) -> NDArray[np.int32]: ...
 
 @final
 class CostMatrix(Job):
@@ -82,6 +94,9 @@ class LocalPasses(Passes):
     search: Search
     def __init__(self, search: Search) -> None: ...
     def inertia(self, costs: Float64Array | None = None) -> float: ...
+    @property
+    def exact_inertia(self) -> bytes: ...
+    def find_occupied(self) -> NDArray[np.bool_]: ...
     def farthest_rows(self, count: int) -> NDArray[np.intp]: ...
 
 @final
@@ -125,6 +140,7 @@ class Lloyd(Job):
         self, passes: Passes, stats: Statistics, rule: StoppingRule, report: Report = None
     ) -> None: ...
     def keep_empty(self) -> None: ...
+    def update_centres(self) -> None: ...
 
 class BreathingLimits(TypedDict):
     depth: int
@@ -186,6 +202,8 @@ class DenseMeans(OnlineMeans):
         batch_size: int,
         basis: FloatArray | None,
         quantized: bool,
+        n_cells: int = 1,
+        reach: float = 0,
     ) -> None: ...
 
 @final

@@ -1,0 +1,165 @@
+"""Two-level search: its kernel against NumPy, and the promises of approximate assignment."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+import protoclust
+from protoclust import KMeans
+from protoclust._data.rows import as_rows
+from protoclust._engine import isa as isa_module
+from protoclust._search.cells import Cells
+from protoclust.distances import nearest
+from protoclust.kmeans import tuning
+from protoclust.kmeans.base import probe_nearest
+from tests import reference
+from tests.kmeans.test_exactness import assert_same
+from tests.kmeans.test_online import embeddings
+
+K = 400
+
+
+@pytest.fixture(autouse=True)
+def at_small_k(monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_PROBED_CENTRES", K)
+    monkeypatch.setattr(tuning, "LEAST_PROBED_WORK", 0)
+    monkeypatch.setattr(tuning, "IDLE_LANES", 0)
+
+
+@pytest.fixture(scope="module")
+def X():
+    return embeddings(12_000, 24).astype(np.float32)
+
+
+def approximate(**parameters):
+    return KMeans(**{"n_clusters": K, "assignment": "approximate", "random_state": 0} | parameters)
+
+
+def plain_probes(X, centres, middles, reach):
+    """Each row's nearest centre in its nearest cell, and in those that two rounds then reach."""
+    costs, lengths = reference.distances(X, centres), np.sqrt(reference.distances(X, middles))
+    cell_of, gaps = reference.distances(centres, middles).argmin(1), lengths.T - lengths.min(1)
+    probed = gaps.T[:, cell_of] == 0
+    for share in (0.35, 1):
+        best = np.sqrt(np.where(probed, costs, np.inf).min(1))
+        probed |= (gaps <= share * reach * best).T[:, cell_of]
+    return np.where(probed, costs, np.inf).argmin(1)
+
+
+@given(seed=st.integers(0, 10**6), d=st.sampled_from([2, 7, 40]), reach=st.floats(0, 0.5))
+def test_a_row_gets_the_nearest_centre_of_the_cells_that_it_probes(isa, seed, d, reach):
+    rng, kernels = np.random.default_rng(seed), isa_module.kernels
+    X, centres = rng.normal(size=(150, d)), rng.normal(size=(200, d))
+    middles = centres[:12].astype(np.float32)
+    cells, rows = Cells(None, False, np.zeros(d, np.float32), 1, middles, reach), as_rows(X)
+    labels = cells.search(rows, kernels.Centres(rows, 200).load(centres), kernels.Team()).label()
+    # The kernel rounds the distances to the cells, which can decide a row on a boundary.
+    assert np.sum(labels != plain_probes(X, centres, middles, reach)) <= 2
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_approximate_labels_keep_their_promises(isa, X, metric):
+    model, new = approximate(metric=metric).fit(X[:8000]), X[8000:]
+    assert_array_equal(model.predict(X[:8000]), model.labels_)
+    assert model.score(X[:8000]) == -model.inertia_
+    labels = model.predict(new)
+    missed = np.flatnonzero(labels != nearest(new, model.cluster_centers_, metric)[0])
+    assert 0 < len(missed) <= 0.01 * len(new)
+    for row in missed:
+        assert model.predict(new[row, None]) == labels[row]
+    assert_array_equal(model.predict(np.vstack([1e12 * new[:9], new[::-1]]))[9:], labels[::-1])
+    assert model.inertia_ < 1.01 * KMeans(K, metric=metric, tol=0).fit(X[:8000]).inertia_
+
+
+def test_the_default_fit_probes_and_still_labels_exactly(X, monkeypatch, capsys):
+    model = KMeans(K, random_state=0, verbose=1).fit(X)
+    assert capsys.readouterr().err.count("two-level search") == 2
+    assert_array_equal(model.labels_, cdist(X, model.cluster_centers_).argmin(1))
+    assert_array_equal(model.predict(X), model.labels_)
+    assert model.inertia_ == -model.score(X)
+    assert (
+        0.99 < np.mean(model.set_params(assignment="approximate").predict(X) == model.labels_) < 1
+    )
+    monkeypatch.setattr(tuning, "LEAST_PROBED_CENTRES", K + 1)
+    assert model.inertia_ < 1.01 * KMeans(K, random_state=0).fit(X).inertia_
+
+
+@pytest.mark.parametrize("assignment", ["exact", "approximate"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_threads_types_maps_and_dask_give_the_same_bits(
+    many_threads, tmp_path, monkeypatch, X, assignment, metric
+):
+    X, weights = X[:6000].astype(np.float16), np.random.default_rng(0).lognormal(size=6000)
+
+    def fit(rows, **more):
+        model = approximate(assignment=assignment, metric=metric, **more)
+        return model.fit(rows, sample_weight=weights)
+
+    expected = fit(X.astype(float), n_jobs=1)
+    assert expected._cells
+    assert_same(fit(X), expected)
+    monkeypatch.setattr(tuning, "WINDOW_BYTES", (100_000, 100_000))
+    np.save(tmp_path / "rows.npy", np.asfortranarray(X))
+    assert_same(fit(np.load(tmp_path / "rows.npy", mmap_mode="r")), expected)
+    assert_same(fit(da.from_array(X, (2500, 24))), expected)
+    assert_array_equal(expected.predict(da.from_array(X, (999, 24))), expected.labels_)
+
+
+def test_the_cells_are_saved_and_follow_edited_centres(X, tmp_path):
+    model = approximate().fit(X)
+    protoclust.save(model, tmp_path / "model.npz")
+    for copy in (protoclust.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(copy.predict(X), model.labels_)
+    model.cluster_centers_[7] = X[-1]
+    assert model.predict(X[-1:]) == 7
+
+
+def test_several_nearest_centres_are_mostly_found(X):
+    model = approximate().fit(X)
+    exact = nearest(X, model.cluster_centers_, n_nearest=3)[0]
+    assert np.mean(probe_nearest(model, X, 3) == exact) > 0.98
+    assert probe_nearest(model.set_params(assignment="exact"), X, 3) is None
+
+
+def test_a_given_start_is_iterated_by_probes(X):
+    exact, probed = KMeans(K, init=X[:K]).fit(X), approximate(init=X[:K]).fit(X)
+    assert_array_equal(probed.predict(X), probed.labels_)
+    assert np.mean(probed.labels_ == nearest(X, probed.cluster_centers_)[0]) > 0.99
+    assert probed.inertia_ == pytest.approx(exact.inertia_, rel=0.01)
+    assert approximate(init=X[:K], max_iter=1).fit(X).n_iter_ == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda X: (approximate(n_clusters=20), X),
+        lambda X: (approximate(), np.random.default_rng(0).normal(size=(3000, 300))),
+        lambda X: (approximate(), sparse.csr_array(X[:3000])),
+        lambda X: (approximate(allow_missing=True), X[:3000]),
+        lambda X: (approximate(tol=0), X[:3000]),
+    ],
+    ids=["few centres", "flat spectrum", "sparse", "gaps allowed", "fixed point"],
+)
+def test_it_is_exact_where_probing_cannot_pay_or_keep_a_promise(X, make):
+    model, rows = make(X)
+    assert_array_equal(model.fit(rows).labels_, nearest(rows, model.cluster_centers_)[0])
+
+
+@pytest.mark.parametrize("assignment", ["exact", "approximate"])
+def test_near_duplicates_get_a_centre_for_each_group(X, assignment):
+    rows = X[:K].repeat(20, axis=0) + np.random.default_rng(0).normal(0, 0.02, (20 * K, 24))
+    labels = approximate(assignment=assignment).fit(rows).labels_.reshape(K, 20)
+    assert len(set(labels[:, 0])) == K
+    assert not np.ptp(labels, axis=1).any()
+
+
+def test_an_unknown_assignment_is_refused(X):
+    with pytest.raises(ValueError, match="assignment"):
+        KMeans(assignment="rough").fit(X)

@@ -86,6 +86,7 @@ cdef class CellSearch(Arena):
             count = self.probes.list_rows(rows, cell, self.listed)
             self.n_scored += count * self.cells.centres_in(cell).count * (share != OTHER_CENTRES)
             for index in range(ceil_div(count, PANEL)):
+                self.probes.fetch(self.listed + (index + 1) * PANEL, count - (index + 1) * PANEL)
                 self.sketcher.pack(self.probes.sketches, self.listed + index * PANEL, self.gathered)
                 self.open_lanes(self.gathered, self.listed + index * PANEL, count - index * PANEL)
                 if self.cells.count == 1:  # The batch is one panel, which the caller has staged.

@@ -12,6 +12,10 @@
 # A round of probes is a table with a bit for each row and cell. It is written a panel of rows at a
 # time, and read a cell at a time, so that the tile runs full.
 
+cdef enum:
+    LISTED_PANELS = 256
+
+
 @cython.final
 cdef class Probes(Arena):
     """The sketches of a batch of up to `size` rows, and the cells that they probe."""
@@ -56,6 +60,12 @@ cdef class Probes(Arena):
         """For each cell, the lanes of a panel that have probed it."""
         return self.earlier + index * self.table_stride
 
+    cdef inline void fetch(self, const int32_t* rows, Py_ssize_t count) noexcept nogil:
+        """Start to load the sketches of up to a panel of rows."""
+        cdef Py_ssize_t lane
+        for lane in range(min(count, PANEL)):
+            prefetch_all(self.sketch(rows[lane]), 4 * min(self.sketcher.row_stride, 48))
+
     cdef inline void pack(self, Py_ssize_t index) noexcept nogil:
         self.sketcher.pack(self.sketch(index * PANEL), IN_ORDER, self.panel(index))
 
@@ -83,6 +93,7 @@ cdef class Probes(Arena):
         cdef Py_ssize_t lane, cell, n_cells = self.cells.count
         cdef uint32_t* probing = self.table + index * self.table_stride
         cdef uint32_t* probed = self.probed(index)
+        cdef uint32_t lanes = (1ULL << self.count_in(index)) - 1
         cdef float limits[PANEL]
         cdef float length
         memset(limits, 0, sizeof(limits))
@@ -92,7 +103,7 @@ cdef class Probes(Arena):
             limits[lane] = length * length
         self.cells.router.screen(self.panel(index), self.cells.router.all_centres, limits, probing)
         for cell in range(n_cells):
-            probing[cell] &= ~probed[cell]
+            probing[cell] &= lanes & ~probed[cell]
             probed[cell] |= probing[cell]
 
     cdef Py_ssize_t list_rows(
@@ -103,12 +114,20 @@ cdef class Probes(Arena):
         `rows` must have room for PANEL more than the batch, to fill up the last panel.
         """
         cdef Selection listed = self.cells.centres_in(cell)
-        cdef Py_ssize_t index, count = 0
+        cdef int32_t panels[LISTED_PANELS + 1]
+        cdef Py_ssize_t index, part, n_listed, count = 0, stride = self.table_stride
         cdef uint32_t lanes
-        for index in range(self.n_panels() if listed.count else 0):
-            lanes = table[index * self.table_stride + cell] & ((1ULL << self.count_in(index)) - 1)
-            count += list_bits(rows + count, lanes & first_lanes(FLOAT_LANES), index * PANEL)
-            count += list_bits(rows + count, lanes >> FLOAT_LANES, index * PANEL + FLOAT_LANES)
+        for part in range(ceil_div(self.n_panels() if listed.count else 0, LISTED_PANELS)):
+            n_listed = 0  # Most entries are 0, and this loop passes over them without a branch.
+            for index in range(
+                part * LISTED_PANELS, min((part + 1) * LISTED_PANELS, self.n_panels())
+            ):
+                panels[n_listed] = index
+                n_listed += table[index * stride + cell] != 0
+            for index in panels[:n_listed]:
+                lanes = table[index * stride + cell]
+                count += list_bits(rows + count, lanes & first_lanes(FLOAT_LANES), index * PANEL)
+                count += list_bits(rows + count, lanes >> FLOAT_LANES, index * PANEL + FLOAT_LANES)
         memset(rows + count, 0, PANEL * sizeof(int32_t))
         for index in range(min(listed.count, TAGGED_CENTRES // 4) if count else 0):
             self.sketcher.fetch_centre(listed.centres[index])

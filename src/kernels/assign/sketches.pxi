@@ -15,6 +15,7 @@ cdef enum:  # The floats of a row's sketch. In a panel, each is a run of PANEL.
     ROW_STEP
     ROW_NORM  # the squared length of the whole row
     ROW_REST
+    ROW_LIMIT  # on its scores, if the caller has one
     ROW_WORDS  # where the coordinates begin
 
 cdef int32_t TAGS[TAGGED_CENTRES]

@@ -31,7 +31,6 @@ cdef class Lister(Arena):
     cdef Probes probes
     cdef float reach
     cdef ShortList* lists
-    cdef float* limits  # by row: only lower estimates are listed in this round
     cdef atomic[int]* locks  # by row
     cdef const Previous* previous  # by row; the caller sets this
     cdef int32_t* members  # by worker: the rows that probe a cell
@@ -43,7 +42,6 @@ cdef class Lister(Arena):
         self.cells, self.sketcher, self.reach = cells, cells.sketcher, reach
         self.probes = Probes(cells, batch_size)
         self.lists = <ShortList*> self.allocate(batch_size, sizeof(ShortList))
-        self.limits = <float*> self.allocate(batch_size, sizeof(float))
         self.locks = <atomic[int]*> self.allocate(batch_size, sizeof(atomic[int]))
         self.members = <int32_t*> self.allocate(n_workers * (batch_size + PANEL), sizeof(int32_t))
         self.panels = <float*> self.allocate(n_workers * self.sketcher.panel_size, sizeof(float))
@@ -55,7 +53,7 @@ cdef class Lister(Arena):
         cdef Py_ssize_t row, place, index, block
         cdef Selection centres = self.sketcher.all_centres
         for row in range(first, stop):
-            self.limits[row] = HUGE / 2
+            self.probes.sketch(row)[ROW_LIMIT] = HUGE / 2
             for place in range(SHORT_LIST):
                 self.lists[row].estimates[place] = HUGE / 2
         if self.cells.count > 1:
@@ -79,17 +77,17 @@ cdef class Lister(Arena):
         cdef Py_ssize_t lane
         self.sketcher.rank(self.probes.panel(index), block, run_size, &lowest[0][0], NULL)
         for lane in range(self.probes.count_in(index)):
-            self.add_best(index * PANEL + lane, block, &lowest[0][lane])
+            self.add_best(index * PANEL + lane, block, &lowest[0][lane], HUGE / 2)
 
     cdef inline void add_best(
-        self, Py_ssize_t row, Selection block, const float* lowest
+        self, Py_ssize_t row, Selection block, const float* lowest, float limit
     ) noexcept nogil:
         cdef ShortList* listed = self.lists + row
         cdef Py_ssize_t place
         cdef float score
         for place in range(SHORT_LIST):
             score = lowest[place * PANEL]
-            if not score < self.limits[row] or score > listed.estimates[SHORT_LIST - 1]:
+            if not score < limit or score > listed.estimates[SHORT_LIST - 1]:
                 break
             insert_centre(listed, score, block.centres[place_of(block, score)])
 
@@ -107,7 +105,7 @@ cdef class Lister(Arena):
             for lane in range(self.probes.count_in(index)):
                 row, listed = index * PANEL + lane, self.lists + index * PANEL + lane
                 best[lane] = listed.estimates[listed.centres[0] == self.previous[row].label]
-                self.limits[row] = listed.estimates[SHORTEST_LIST - 1]
+                self.probes.sketch(row)[ROW_LIMIT] = listed.estimates[SHORTEST_LIST - 1]
             self.probes.probe_further(index, best, self.reach)
 
     cdef void search_cells(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
@@ -119,6 +117,7 @@ cdef class Lister(Arena):
             listed = self.cells.centres_in(cell)
             count = self.probes.list_rows(self.probes.table, cell, members)
             for index in range(ceil_div(count, PANEL)):
+                self.probes.fetch(members + (index + 1) * PANEL, count - (index + 1) * PANEL)
                 self.sketcher.pack(self.probes.sketches, members + index * PANEL, panel)
                 for block in range(count_blocks(listed)):
                     if self.cells.team.should_stop(worker):
@@ -134,14 +133,18 @@ cdef class Lister(Arena):
         """Add the best of a block of centres to the lists of some rows, as other threads do."""
         cdef float lowest[SHORT_LIST][PANEL]
         cdef Py_ssize_t lane, row
+        cdef const float* limits = panel + ROW_LIMIT * PANEL
         cdef uint32_t waiting = 0
         self.sketcher.rank(panel, block, 1, &lowest[0][0], NULL)
         for lane in range(count):
-            waiting |= <uint32_t> (lowest[0][lane] < self.limits[rows[lane]]) << lane
+            if lowest[0][lane] < limits[lane]:
+                waiting |= 1u << lane
+                prefetch(self.lists + rows[lane])
+                prefetch(self.locks + rows[lane])
         while waiting:
             lane, waiting = lowest_bit(waiting), waiting & (waiting - 1)
             row = rows[lane]
             while self.locks[row].exchange(True):
                 sched_yield()
-            self.add_best(row, block, &lowest[0][lane])
+            self.add_best(row, block, &lowest[0][lane], limits[lane])
             self.locks[row].store(False, memory_order_release)

@@ -51,7 +51,8 @@ class Probe(Stage):
 
     def _find_cells(self, restart: Restart, centres: FloatArray) -> Cells | None:
         sample, n_cells = _sample(restart, centres, self.miss), count_cells(len(centres))
-        sketching = choose_sketching(*sample, 1, restart.pilot.axes, tuning.USUAL_SCORED)[1]
+        share = min(tuning.USUAL_PROBES / n_cells, tuning.MOST_SCORED)
+        sketching = choose_sketching(*sample, 1, restart.pilot.axes, share)[1]
         trial = try_cells(*sample, sketching, n_cells, self.miss)
         return trial.cells if trial and trial.scored_share <= tuning.MOST_SCORED else None
 

@@ -86,7 +86,7 @@ MOST_PROBED_FEATURES = 2**15  # Products of more bytes could overflow.
 # the closing passes, and at worst under `assignment="approximate"`, which promises 1%.
 ONLINE_MISS, CLOSING_MISS, MOST_MISS = 0.02, 0.005, 0.0075
 MISSES_IN_TRIAL = 20  # The sample is so large that this many of its rows may miss.
-USUAL_SCORED, MOST_SCORED = 0.06, 0.5  # shares of the centres; with more, probing does not pay
+USUAL_PROBES, MOST_SCORED = 16, 0.5  # cells for a row; the share of the centres up to which it pays
 PROBED_BATCH = 2  # times the usual size, since the rows of a batch are spread over the cells
 LEAST_ROWS_PER_CELL, IDLE_LANES = 4, 48  # in a batch; the lanes of the tile that a cell leaves idle
 

@@ -16,7 +16,7 @@ _LEAST_ROWS, _LEAST_CENTRES, _LEAST_FEATURES, _MOST_AXES = 1000, 128, 48, 256
 _FEW_CENTRES = 16  # Sketching the rows would take longer than scoring so few.
 # An exact search probes only to lower its limits. That pays where bounds are loose, centres many,
 # and rows enough to repay the cells.
-_LEAST_PROBED_CENTRES, _ROWS_PER_CELL, _EXACT_REACH = 6000, 32, 0.1
+_LEAST_PROBED_CENTRES, _ROWS_PER_CELL, _EXACT_REACH = 2048, 32, 0.1
 _PILOT_ROWS, _PILOT_CENTRES = 96, 2048
 
 

@@ -8,18 +8,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from protoclust._data.blocks import is_mapped
-from protoclust._data.validation import Weights
+from protoclust._data.validation import FloatArray, Weights
 from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
 from protoclust._engine.progress import progress
 from protoclust._engine.threads import make_team
 from protoclust._search import axes
+from protoclust._search.cells import count_cells, try_cells
 from protoclust._search.choice import bounds_budget
 from protoclust.kmeans import tuning
 from protoclust.kmeans.local import LocalProblem
-from protoclust.kmeans.probing import online_probes
+from protoclust.kmeans.probing import draw_trial_sample
 from protoclust.kmeans.problem import Indices, Problem
 from protoclust.kmeans.sampling import in_memory, subset
 from protoclust.kmeans.stages import Restart, Stage
@@ -58,19 +60,17 @@ class Online(Stage):
         k, settings = problem.shape.n_clusters, problem.settings
         rows, weights = self._training_set(restart)
         n_items = problem.shape.n_rows if rows is None else len(rows)
-        n_epochs = max(min(self.n_epochs, self.n_visits / n_items), 1)
-        n_batches, rates = tuning.schedule(n_items, k, n_epochs, bool(self.miss))
+        centres = restart.take_centres()
+        probes = self._choose_probes(restart, centres, n_items)
+        n_batches, rates = self._schedule(n_items, k, bool(probes))
         order = kernels.VisitOrder(n_items, rows, weights, n_batches, restart.seed)
         source, fetch = _source(problem, order, len(rates))
         work = tuning.ONLINE_STEP * problem.shape.with_rows(order.batch_size).pass_work
         team = problem.shared_team or make_team(settings.n_jobs, work)
-        centres = restart.take_centres()
         means: isa.kernels.OnlineMeans
         if source.rows.sparse:
             means = kernels.SparseMeans(source.rows, team, k, order.batch_size)
         else:
-            arguments = self.sketching, order.batch_size, self.miss
-            probes = online_probes(restart, centres, *arguments) if self.miss else ()
             sizes = k, order.batch_size
             means = kernels.DenseMeans(source.rows, team, *sizes, *self.sketching, *probes)
         interval = tuning.SPLIT_INTERVAL if self.splits else len(rates) + 1
@@ -85,6 +85,24 @@ class Online(Stage):
             yield job
         restart.centres = job.result()
         restart.penalties = job.penalties() if self.shares else None
+
+    def _schedule(self, n_items: int, k: int, probes: bool) -> tuple[int, NDArray[np.float64]]:
+        n_epochs = self.n_epochs * (tuning.PROBED_EPOCHS if probes else 1)
+        return tuning.schedule(n_items, k, max(min(n_epochs, self.n_visits / n_items), 1), probes)
+
+    def _choose_probes(
+        self, restart: Restart, centres: FloatArray, n_items: int
+    ) -> tuple[int, float] | tuple[()]:
+        """The number of cells and the reach, or nothing if a flat search is about as quick."""
+        if not self.miss:
+            return ()
+        batch_size = n_items // self._schedule(n_items, len(centres), True)[0]
+        n_cells = min(count_cells(len(centres)), batch_size // tuning.LEAST_ROWS_PER_CELL + 1)
+        sample = draw_trial_sample(restart, centres, self.miss)
+        trial = try_cells(*sample, self.sketching, n_cells, self.miss)
+        if trial and trial.scored_share + tuning.IDLE_LANES / batch_size <= tuning.MOST_SCORED:
+            return n_cells, trial.cells.reach
+        return ()
 
     def _training_set(self, restart: Restart) -> tuple[Indices | None, Weights]:
         """None for all the rows, or else a coreset whose heavy rows are repeated."""

@@ -196,8 +196,10 @@ class Planner:
         has_bytes = pilot.has_bytes and tuning.suits_bytes(self.shape, pilot.cost, pilot.spread)
         n_epochs = effort * tuning.n_epochs(self.shape)
         splits = splits and k > tuning.FEW_CENTRES and not tuning.is_wide(self.shape)
-        miss = min(tuning.ONLINE_MISS / effort, 0.1) if self._may_probe() else 0
-        return Online(n_epochs, n_visits, size, Sketching(pilot.basis, has_bytes), splits, miss)
+        sketching, miss = Sketching(pilot.basis, has_bytes), 0.0
+        if self._may_probe() and tuning.is_mostly_scoring(self.shape, pilot.basis):
+            miss = min(tuning.ONLINE_MISS / effort, tuning.MOST_ONLINE_MISS)
+        return Online(n_epochs, n_visits, size, sketching, splits, miss)
 
     def _probe(self, closing: Converge) -> Stage:
         """Over many iterations, exact passes gain as much from their bounds as probing does."""

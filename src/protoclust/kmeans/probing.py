@@ -1,4 +1,4 @@
-"""Where a fit uses two-level search: a sample of the rows shows whether it pays, and how."""
+"""The stage that closes a fit by two-level search, where a sample shows that this pays."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
-from protoclust._search.axes import Sketching
 from protoclust._search.cells import Cells, count_cells, missed_share, try_cells
 from protoclust._search.pruning import choose_sketching
 from protoclust.kmeans import seeds, tuning
@@ -50,7 +49,7 @@ class Probe(Stage):
         restart.keep(solution._replace(cells=cells))
 
     def _find_cells(self, restart: Restart, centres: FloatArray) -> Cells | None:
-        sample, n_cells = _sample(restart, centres, self.miss), count_cells(len(centres))
+        sample, n_cells = draw_trial_sample(restart, centres, self.miss), count_cells(len(centres))
         share = min(tuning.USUAL_PROBES / n_cells, tuning.MOST_SCORED)
         sketching = choose_sketching(*sample, 1, restart.pilot.axes, share)[1]
         trial = try_cells(*sample, sketching, n_cells, self.miss)
@@ -58,22 +57,12 @@ class Probe(Stage):
 
     def _check_cells(self, restart: Restart, centres: FloatArray, cells: Cells) -> Cells | None:
         """The same cells if they still serve the centres, which have moved, or else new ones."""
-        missed = missed_share(*_sample(restart, centres, self.miss), cells)
+        missed = missed_share(*draw_trial_sample(restart, centres, self.miss), cells)
         return cells if missed <= tuning.MOST_MISS else self._find_cells(restart, centres)
 
 
-def online_probes(
-    restart: Restart, centres: FloatArray, sketching: Sketching, batch_size: int, miss: float
-) -> tuple[int, float] | tuple[()]:
-    """The number of cells and the reach for the online search, or nothing for a flat search."""
-    n_cells = min(count_cells(len(centres)), batch_size // tuning.LEAST_ROWS_PER_CELL)
-    trial = try_cells(*_sample(restart, centres, miss), sketching, max(n_cells, 1), miss)
-    if trial and trial.scored_share + tuning.IDLE_LANES / batch_size <= tuning.MOST_SCORED:
-        return n_cells, trial.cells.reach
-    return ()
-
-
-def _sample(restart: Restart, centres: FloatArray, miss: float) -> Sample:
+def draw_trial_sample(restart: Restart, centres: FloatArray, miss: float) -> Sample:
+    """Rows enough to tell whether this share of them miss, with the centres and a team."""
     problem = restart.problem
     size = min(int(tuning.MISSES_IN_TRIAL / miss), int(problem.stats["n_weighted"]))
     sample = subset(problem, draw_rows(problem, size, restart.seed + seeds.PROBES))

@@ -85,9 +85,12 @@ MOST_PROBED_FEATURES = 2**15  # Products of more bytes could overflow.
 # The share of the rows that may miss their nearest centres: in the online search at effort 1, in
 # the closing passes, and at worst under `assignment="approximate"`, which promises 1%.
 ONLINE_MISS, CLOSING_MISS, MOST_MISS = 0.02, 0.005, 0.0075
+MOST_ONLINE_MISS = 0.1  # at any effort
 MISSES_IN_TRIAL = 20  # The sample is so large that this many of its rows may miss.
 USUAL_PROBES, MOST_SCORED = 16, 0.5  # cells for a row; the share of the centres up to which it pays
-PROBED_BATCH = 2  # times the usual size, since the rows of a batch are spread over the cells
+# The online search has larger batches, since their rows spread over the cells. It also makes more
+# passes, which win back what the misses lose.
+PROBED_BATCH, PROBED_EPOCHS = 2, 1.3
 LEAST_ROWS_PER_CELL, IDLE_LANES = 4, 48  # in a batch; the lanes of the tile that a cell leaves idle
 
 # Breathing. In few dimensions, or with modes, optima lie so far apart that one start is seldom
@@ -168,6 +171,12 @@ def suits_bytes(shape: Shape, cost: float, spread: float) -> bool:
     """Whether bytes score faster, and still tell near centres apart. [noise, patches]"""
     _, d, k = shape[:3]
     return d >= 16 and k * d >= 2000 and spread < 2 * min(math.sqrt(d), 10) * cost
+
+
+def is_mostly_scoring(shape: Shape, basis: NDArray[np.float32] | None) -> bool:
+    """Whether a flat online search would spend most of its time on scoring. [contexts]"""
+    n_scored = shape.n_features if basis is None else len(basis)
+    return shape.n_clusters * n_scored >= 1500 * shape.n_features
 
 
 def n_epochs(shape: Shape) -> float:

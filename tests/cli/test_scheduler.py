@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import protoclust
 from protoclust.cli import files
 from protoclust.tables import sharded
-from tests.cli.shards import N_ROWS, VECTORS, write_shards
+from tests.cli.shards import N_ROWS, VECTORS, embeddings, write_shards
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 LINE = "fit customers.csv -k 3 --method kmeans -o"
@@ -78,8 +78,9 @@ def assert_same_parts(first, second):
         (None, "-k 7 --keep lang --weights n_tokens --nearest 2"),
         (VECTORS.astype("f2"), "-k 2..4"),
         (pa.table({"id": range(N_ROWS), "x": VECTORS[:, 0], "y": VECTORS[:, 1]}), "-k 3"),
+        (embeddings(pa.array([None, [0] * 8, *VECTORS[2:].tolist()])), "-k 3 --metric cosine"),
     ],
-    ids=["vectors", "arrays", "numbers"],
+    ids=["vectors", "arrays", "numbers", "void"],
 )
 def test_workers_read_label_and_write(data, options, address, run, monkeypatch):
     write_shards("shards", data, 3)

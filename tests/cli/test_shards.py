@@ -67,7 +67,8 @@ def test_vectors_in_json_lines(run):
     frame = embeddings().to_pandas()
     frame[:100].to_json("a.jsonl", orient="records", lines=True)
     frame[100:].to_json("b.jsonl", orient="records", lines=True)
-    assert run("fit a.jsonl b.jsonl -k 3 -o out.npy --json").json["vectors"] == "embedding"
+    Path("c.jsonl").touch()
+    assert run("fit a.jsonl b.jsonl c.jsonl -k 3 -o out.npy --json").json["vectors"] == "embedding"
     assert_array_equal(np.load("out.npy"), TRUTH)
 
 

@@ -95,6 +95,7 @@ def test_void_vectors_in_the_other_commands(run):
     [
         (lambda row: f"tensor({row.tolist()})", "line 2"),
         (lambda row: str(row.tolist()).replace(", 7.0,", ", ...,"), "line "),
+        (lambda row: np.array2string(row, floatmode="fixed").replace(".", ","), "line 2"),
     ],
 )
 def test_vectors_that_cannot_be_read_are_an_error(spell, place, run):
@@ -117,3 +118,12 @@ def test_vectors_are_found_below_any_number_of_gaps(tmp_path):
     cells = [None] * 1500 + list(map(str, VECTORS.tolist()))
     pd.DataFrame({"n": np.arange(len(cells)) % 5, "v": cells}).to_csv(tmp_path / "t", index=False)
     assert_array_equal(fit(tmp_path / "t").assignment.clusters[-N_ROWS:], TRUTH)
+
+
+@pytest.mark.parametrize("spell", [str, lambda row: f"{{{','.join(map(str, row))}}}"])
+@pytest.mark.parametrize("header", [True, False])
+def test_text_that_holds_nothing_but_vectors(spell, header, tmp_path):
+    pd.DataFrame({"v": list(map(spell, VECTORS))}).to_csv(
+        tmp_path / "t", header=header, index=False
+    )
+    assert_array_equal(fit(tmp_path / "t").groups[0].X, VECTORS)

@@ -1,7 +1,7 @@
 """A column of vectors, as a matrix of the vectors' own element type.
 
 A vector is a list, one of Arrow's fixed-shape tensors, one of Spark ML's structs, dense or sparse,
-or text such as `[0.1, 0.2]` and NumPy's `[0.1 0.2]`.
+or text such as `[0.1, 0.2]`, NumPy's `[0.1 0.2]` and PostgreSQL's `{0.1,0.2}`.
 """
 
 from __future__ import annotations
@@ -35,9 +35,11 @@ _NUMBER = r"(?:np\.\w+\()?(?:[-+]?(?:[\d.]++(?:e[-+]?\d++)?|inf)|nan|null|none)"
 # This also matches spellings that cannot be read, such as `tensor([1., 2.])` and Spark's
 # `(5,[1,3],[1.0,2.0])`, so that they are refused and not taken for other text.
 _VECTOR_TEXT = re.compile(
-    rf"\s*(?:\w+\(|\(\d+,\s*)?\[[\s\[]*{_NUMBER}\)?[\s,;]+{_NUMBER}[^\]]*\](?:.*[\])])?\s*",
+    r"\s*(?:\w+\(|\(\d+,\s*)?[\[{][\s\[]*"
+    rf"{_NUMBER}\)?[\s,;]+{_NUMBER}[^\]}}]*[\]}}](?:.*[\])])?\s*",
     re.IGNORECASE | re.DOTALL,
 )
+_DECIMAL_COMMAS = r"\d,\d.*\d,? +[-\d]|\d,? +[-\d].*\d,\d"  # as in [0,1 0,2]
 
 
 def find_lists(X: Any) -> Any:
@@ -82,12 +84,16 @@ def spells_vectors(cells: Iterable[Any]) -> bool:
     """
     found, n_others = [], 0
     for cell in islice(filter(_is_filled, cells), SAMPLE_ROWS):
-        if isinstance(cell, str) and _VECTOR_TEXT.fullmatch(cell):
+        if is_vector_text(cell):
             found.append(cell)
         elif (n_others := n_others + 1) > len(found) + _MOST_LEAD:
             return False
     are_pairs = all(text.count(",") == 1 for text in found)
     return len(found) > n_others and not (are_pairs and 2 * len(set(found)) <= len(found))
+
+
+def is_vector_text(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(_VECTOR_TEXT.fullmatch(cell))
 
 
 def may_hold_lists(frame: Any) -> bool:
@@ -189,7 +195,7 @@ def _split(column: Any) -> Any:
     """The words of each vector that is written as text."""
     compute, text = require("pyarrow.compute", "cli"), column.cast("large_string")
     has_digit = compute.match_substring_regex(text, r"\d")  # Others are gaps, such as "" or "NA".
-    text = compute.ascii_trim(compute.replace_substring(text, ",", " "), "[] \t\r\n")
+    text = compute.ascii_trim(compute.replace_substring(text, ",", " "), "[]{} \t\r\n")
     return compute.ascii_split_whitespace(compute.if_else(has_digit, text, None))
 
 
@@ -207,6 +213,9 @@ def _stack(column: Any, places: NDArray[np.intp], width: int) -> NDArray[Any]:
     else:
         compute = require("pyarrow.compute", "cli")
         if _is_text(column.type):
+            text = column.cast("large_string")
+            if compute.any(compute.match_substring_regex(text, _DECIMAL_COMMAS)).as_py():
+                raise ValueError("A comma could be a decimal mark or a separator.")
             words = compute.list_flatten(_split(column))
             is_null = compute.or_(compute.equal(words, "null"), compute.equal(words, "None"))
             values = _to_numpy(compute.if_else(is_null, None, words).cast("float64"))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, dropwhile, pairwise
 from typing import NamedTuple
 
+from protoclust._data.vectors import is_vector_text, spells_vectors
 from protoclust.tables.io import numerals
 from protoclust.tables.io.cells import Gaps
 from protoclust.tables.io.messages import DialectError
@@ -195,6 +196,8 @@ def _find_separator(lines: list[str]) -> str:
     if shares:
         best = max(shares, key=shares.__getitem__)
         return " " if best == "\t" and _is_aligned_by_blanks(lines) else best
+    if spells_vectors(line.strip() for line in lines):
+        return ","
     words = [line.split() for line in lines[:_SAMPLE_ROWS]]
     n_spaced = sum(sum(map(numerals.looks_numeric, row[:_SAMPLE_ROWS])) > 1 for row in words)
     return " " if 2 * n_spaced >= sum(map(bool, words)) else ","
@@ -307,6 +310,9 @@ def _is_header(first: Record, columns: list[list[str]], numeric: list[int]) -> b
         return True
     if not columns[0]:
         return bool(_words(first, list(range(len(columns)))))
+    for field, column in zip(first.fields, columns, strict=False):
+        if is_vector_text(field) and spells_vectors(column):
+            return False
     texts = sorted(set(range(len(columns))) - set(numeric))
     n_recurring = sum(first.fields[place] in columns[place] for place in texts)
     if not numeric:

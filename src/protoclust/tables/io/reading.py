@@ -101,6 +101,9 @@ def _open_union(
 
     members, notes = {}, list[str]()
     for place, path in enumerate(paths):
+        if not path.stat().st_size:  # Spark writes such a file for a partition with no rows.
+            notes.append(f"skipped {workspace.unalias(str(path))}, which is empty")
+            continue
         own = replace(workspace, folder=workspace.folder / f"member-{place}", note=notes.append)
         own.folder.mkdir()
         try:
@@ -111,6 +114,8 @@ def _open_union(
         except ValueError as error:
             error.args = (f"{path}: {error}",)
             raise
+    if not members:
+        raise ValueError("every file is empty.")
     for message in dict.fromkeys(notes):
         workspace.note(message)
     return UnionTable(workspace, members)

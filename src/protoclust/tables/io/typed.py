@@ -117,7 +117,7 @@ class TypedTable(StagedTable):
             return f"column {name}, of {kinds[0]}, cannot be read: {first_line(error)}."
         return (
             f"column {name} is {' in some files and '.join(kinds)} in others, and no type holds "
-            f"all its values ({first_line(error)}). Store it with one type."
+            f"all its values ({first_line(error)}). Store it with one type, or --exclude it."
         )
 
 

@@ -1,5 +1,6 @@
 import json
 import re
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from sklearn import cluster
 import protoclust as pc
 from protoclust.distances import MinkovDM
 from protoclust.persistence import saving
-from protoclust.tables import open_table
+from protoclust.tables import as_table_model, open_table
 from tests.tables.samples import HEADER, customers, fit, true_groups
 
 X = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
@@ -243,3 +244,14 @@ def test_an_edited_estimator_is_refused_or_answers_for_every_row(name, path):
         except (ValueError, TypeError):
             n_refused += 1
     assert n_refused
+
+
+def test_loading_many_centres_makes_no_copy(tmp_path):
+    model = pc.KMeans(1).fit(np.ones((1, 64), np.float32))
+    model.cluster_centers_ = np.ones((100_000, 64), np.float32)
+    pc.save(as_table_model(model), tmp_path / "model.npz")
+    tracemalloc.start()
+    pc.load(tmp_path / "model.npz")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * model.cluster_centers_.nbytes  # Ctrl-C would wait for a copy in float64.

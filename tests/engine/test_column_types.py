@@ -21,6 +21,7 @@ from protoclust import (
     KPrototypes,
     MiniBatchKMeans,
     choose_k,
+    cluster_table,
     compare,
     describe,
     distances,
@@ -208,6 +209,7 @@ def test_tensors_are_read_in_place(dtype):
     for kind in (KMeans, MiniBatchKMeans, GaussianMixture, KPrototypes, LVQ):
         model, expected = (kind(3, random_state=0).fit(each, labels) for each in (tensor, X))
         assert_array_equal(model.predict(tensor), expected.predict(X))
+    assert_array_equal(*(cluster_table(each, k=3).labels for each in (tensor, X.astype("f4"))))
     assert choose_k(tensor, [3], random_state=0).table == choose_k(X, [3], random_state=0).table
 
 

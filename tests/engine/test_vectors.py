@@ -8,9 +8,10 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from protoclust import LVQ, GaussianMixture, KMeans, KPrototypes, distances
+from protoclust import LVQ, GaussianMixture, KMeans, KPrototypes, cluster_table, distances
 from protoclust._data.frames import read_matrix
 from protoclust._data.vectors import find_lists, read_vectors
+from protoclust.metrics import matched_accuracy
 from tests.cli.shards import TRUTH, VECTORS, as_lists, write_shards
 
 FORMS = {
@@ -117,3 +118,15 @@ def test_cells_without_a_vector_can_be_skipped():
 def test_bands_are_not_vectors():
     for bands in (["[18, 25]", "[26, 35]"], ["[0,10]", "(10,20]", "(20,30]"], ["[0, 1)"]):
         assert find_lists(pd.Series(bands * 5)) is None
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_frame_is_clustered_by_its_vectors_in_any_form(spelling):
+    X = VECTORS[:60].astype(float).round(3)
+    table = pa.table({"views": np.arange(60) % 7 / 2, "e": SPELLINGS[spelling](X)})
+    for frame in (table, table.to_pandas(), pl.from_arrow(table)):
+        result = cluster_table(frame, k=3)
+        assert result.model.vectors == "e"
+        assert matched_accuracy(TRUTH[:60], result.labels) == 1
+        with pytest.raises(TypeError, match=r"'e'.* pass it alone"):
+            KPrototypes(3).fit(frame)

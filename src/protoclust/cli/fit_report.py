@@ -39,6 +39,7 @@ def make_report(
         "vectors": model.vectors,
         "features": len(model.features),
         "numbers": numbers[:MOST_COLUMNS],
+        "durations": model.durations or [],
         "categories": [name for name, values in model.features.items() if values],
         "left_out": fit.left_out,
         "missing": fit.assignment.missing,

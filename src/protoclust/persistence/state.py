@@ -173,6 +173,7 @@ CLASSES = {
                 "tails": False,
                 "sentinels": None,
                 "places_blank_rows": True,
+                "durations": None,
             },
             inner={"parts": _TABLE_PARTS},
         ),

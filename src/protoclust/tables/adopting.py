@@ -52,6 +52,7 @@ def as_table_model(fitted: Any) -> TableModel:
     model = TableModel(
         kind.name, metric, features, False, [], None, None, classes, width * (names is None), {}
     )
+    model.durations = []
     unchanged = Preparation.from_scaling(np.zeros(width), np.ones(width))
     model.parts[None] = {
         "estimator": estimator,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from protoclust._data.blocks import is_dask
 from protoclust._data.encoding import Features, Float64Array
+from protoclust._data.kinds import Kind
 from protoclust._engine.report import format_share
 from protoclust.preparation import Preparation
 from protoclust.tables.assignment import NO_CLUSTER, Assignment, Part, RowIndex
@@ -26,7 +27,13 @@ from protoclust.tables.methods import Method, find_method
 from protoclust.tables.opening import open_table
 from protoclust.tables.scaling import rescale, unscale
 from protoclust.tables.schema.categories import read_labels
-from protoclust.tables.schema.columns import IDENTIFIER, Roles, as_names, choose_features
+from protoclust.tables.schema.columns import (
+    IDENTIFIER,
+    Roles,
+    as_names,
+    choose_features,
+    find_durations,
+)
 from protoclust.tables.schema.matrix import FeatureMatrix, find_vectors, load_matrix
 from protoclust.tables.schema.sentinels import clear_sentinels
 from protoclust.tables.schema.totals import refuse_totals
@@ -65,6 +72,9 @@ class TableModel:
         Whether long tails and outliers are compressed. Each part's scaling says which.
     sentinels : dict or None
         By column, a number that was found to mark a gap.
+    durations : list of str or None
+        The features that are durations, in seconds. Models up to version 0.2 have None, and read
+        a duration in the unit that it is stored in.
     places_blank_rows : bool
         Whether a row with no values is filled and placed, as models from version 0.1 do.
 
@@ -97,6 +107,7 @@ class TableModel:
     tails: bool = False
     sentinels: dict[str, float] | None = None
     places_blank_rows: bool = False
+    durations: list[str] | None = None
 
     def __repr__(self) -> str:
         groups = f" for {count(len(self.parts), 'group')}" if self.by else ""
@@ -188,6 +199,7 @@ class TableModel:
         renamed = replace(self, features=features, vectors=vectors, n_unnamed=n_unnamed)
         names_now = dict(zip(self.features, found, strict=True))
         sentinels = {names_now[name]: value for name, value in (self.sentinels or {}).items()}
+        renamed.durations = self.durations and [names_now[name] for name in self.durations]
         return replace(renamed, id=ids, detected_id=detected, sentinels=sentinels)
 
     def _is_bare_estimator(self) -> bool:
@@ -264,6 +276,8 @@ class TableModel:
             )
         if len(columns.resolve(self.columns)) < len(self.columns):
             raise ValueError("two of the model's columns match the same one here.")
+        if isinstance(table, StagedTable) and not self.vectors:
+            self._match_durations(table)
         matrix = load_matrix(table, self.get_method().encoding)
         if isinstance(table, StagedTable) and not matrix.vectors:
             refuse_totals(table, matrix)
@@ -272,11 +286,27 @@ class TableModel:
             return matrix
         return matrix.for_metric(table, self.metric, self.standardized)
 
+    def _match_durations(self, table: StagedTable) -> None:
+        """Plain numbers have no unit, so they cannot stand for durations, nor the reverse."""
+        table.counts_ticks = self.durations is None
+        if self.durations is None or self._is_bare_estimator():
+            return
+        for name in self.durations:
+            if table.kind(name) in (Kind.TEXT, Kind.CATEGORIES):
+                table.declare(name, Kind.DURATIONS)
+        for name in sorted(set(self.durations) ^ set(find_durations(table, self.features))):
+            if table.value_counts(name).n_present:
+                fitted = Kind.DURATIONS if name in self.durations else Kind.NUMBERS
+                raise ValueError(
+                    f"column {quote(name)} holds {table.kind(name)}, and the model was fitted on "
+                    f"{fitted} there."
+                )
+
     def check(self) -> None:
         """Refuse a model whose pieces do not fit together, as those of an edited file may not."""
         names = [*self.verbatim, *self.features, *(self.classes or ())]
         names += [*(self.detected_id or ()), *(self.missing or ()), *self.columns]
-        names += as_names(self.weights)
+        names += [*as_names(self.weights), *(self.durations or ())]
         names += chain.from_iterable(filter(None, self.features.values()))
         if not self.parts or not all(isinstance(name, str) for name in names):
             raise ValueError("it has no clusters, or a name that is not text.")
@@ -290,9 +320,9 @@ class TableModel:
             shapes = {key: np.asarray(values).shape for key, values in part["scaling"].items()}
             classes = [] if self.classes is None else estimator.prototype_labels_.tolist()
             if not (
-                method.centres(estimator).shape == (len(numbers), width)
+                np.shape(getattr(estimator, method.centres_attribute)) == (len(numbers), width)
                 and numbers.dtype.kind == "i"
-                and sorted(numbers.tolist()) == list(range(len(part["sizes"])))
+                and np.array_equal(np.sort(numbers), np.arange(len(part["sizes"])))
                 and shapes == dict.fromkeys(arrays, (width,))
                 and (part["histograms"] is None or fit_width(part["histograms"], width))
                 and isinstance(part["reach"] + part["mean_distance"], float)

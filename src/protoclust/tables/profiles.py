@@ -17,13 +17,13 @@ from protoclust._data.sampling import sample, weighted_sample
 from protoclust._engine.report import Report, format_number, format_share
 from protoclust._scoring import Scorer, limits_as_shares
 from protoclust._structure import VERDICTS
-from protoclust.description import FEW_CATEGORIES, Entry, describe, show_figure, show_trait
+from protoclust.description import FEW_CATEGORIES, SECONDS, Entry, describe, show_figure, show_trait
 from protoclust.resampling import judge, stability
 from protoclust.selection import Selection
 from protoclust.tables.fitting import Fit, Group
 from protoclust.tables.io.messages import Name
 from protoclust.tables.io.table import Source, StagedTable
-from protoclust.tables.schema.columns import BY_CHOICE, Roles, choose_features
+from protoclust.tables.schema.columns import BY_CHOICE, Roles, choose_features, find_durations
 from protoclust.tables.schema.features import load_features
 
 _MOST_DESCRIBED, MOST_SHOWN = 200, 50  # clusters. Those that are all shown are also tested.
@@ -139,6 +139,9 @@ def profile_groups(table: Source, fit: Fit, seed: int) -> dict[Name, Profile]:
         places = group.sample.places
         rows = places if isinstance(group.rows, slice) else group.rows[places]
         _describe(profile, fit, group, clusters[rows], {n: others[n][rows] for n in others})
+        durations = {*(fit.model.durations or ()), *find_durations(table, dict.fromkeys(others))}
+        for entry in profile.columns:
+            entry |= SECONDS if entry["column"] in durations else {}
         for cluster in filter(lambda cluster: "typical_rows" in cluster, profile.table):
             cluster["typical_rows"] = rows[cluster["typical_rows"]].tolist()
         is_fresh = not (group.earlier or fit.model.target)

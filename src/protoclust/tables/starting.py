@@ -23,6 +23,7 @@ from protoclust.tables.schema.columns import (
     Roles,
     as_names,
     choose_features,
+    find_durations,
 )
 from protoclust.tables.schema.features import load_features, require_features
 from protoclust.tables.schema.matrix import FeatureMatrix, Summary, load_weights
@@ -158,6 +159,7 @@ def _start_afresh(
         weights=next(iter(columns.resolve([roles.weights])), None),
         tails=decide_tails(scales, recipe.tails),
         sentinels=matrix.sentinels,
+        durations=find_durations(table, matrix.encoding.features),
     )
     return model, matrix, left_out
 

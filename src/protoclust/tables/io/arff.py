@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from protoclust._data.kinds import Kind
 from protoclust.tables.io.datatypes import pa
 from protoclust.tables.io.layout import Dialect
 from protoclust.tables.io.messages import count, quote
@@ -31,9 +32,9 @@ def open_arff(workspace: Workspace, path: Path, dialect: Dialect) -> StagedTable
     except ValueError as error:
         raise ValueError(f"it cannot be read as ARFF: {error}.") from None
     table = open_columns(workspace, columns, dialect)
-    kinds = dict(zip(table.columns.names, (kind for _, kind in attributes), strict=True))
-    table.categorical = {name for name, kind in kinds.items() if kind.startswith("{")}
-    table.dates = {name for name, kind in kinds.items() if kind.lower() == "date"}
+    for name, (_, kind) in zip(table.columns.names, attributes, strict=True):
+        if kind.startswith("{") or kind.lower() == "date":
+            table.declare(name, Kind.CATEGORIES if kind.startswith("{") else Kind.DATES)
     return table
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from protoclust._data.kinds import Kind, kind_of_type
 from protoclust._engine.extras import require
 
 pa, pc = require("pyarrow", "cli"), require("pyarrow.compute", "cli")
@@ -12,6 +13,7 @@ pa, pc = require("pyarrow", "cli"), require("pyarrow.compute", "cli")
 # A column of Python objects that no Arrow type holds. Some of its cells may be numbers.
 MIXED = pa.struct({"text": pa.large_string(), "is_typed": pa.bool_()})
 _MOST_DIGITS = 38  # of a decimal, in DuckDB, polars and Spark
+TICK_RATES = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # of a duration, in a second
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
@@ -19,15 +21,19 @@ def is_fractional(kind: Any) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def is_period(field: Any) -> bool:
-    """Arrow knows this type of pandas' only after pandas has converted something."""
-    name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-    return bool(getattr(field.type, "extension_name", name) == "pandas.period")
+def declared_kind(field: Any, types: Collection[Any]) -> Kind | None:
+    """What the staged type would not tell of a column that has these `types` in its files."""
+    # Arrow knows pandas' periods by their type only after pandas has converted something.
+    name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode().removeprefix("pandas.")
+    kinds = {kind_of_type(each) for each in (name, field.type)}
+    if any(map(pa.types.is_dictionary, types)):
+        kinds.add(Kind.CATEGORIES)
+    return next((k for k in (Kind.DATES, Kind.DURATIONS, Kind.CATEGORIES) if k in kinds), None)
 
 
 def plain_type(kind: Any) -> Any:
     """The type of the values themselves, however they are encoded."""
-    if pa.types.is_dictionary(kind):
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return plain_type(kind.value_type)
     return (
         plain_type(kind.storage_type) if hasattr(kind, "storage_type") else _VIEWS.get(kind, kind)
@@ -75,6 +81,8 @@ def staged_type(kind: Any) -> Any:
         return pa.decimal128(kind.precision, kind.scale) if fits else pa.large_string()
     if kind in (pa.null(), MIXED) or pa.types.is_interval(kind):
         return pa.large_string()
+    if pa.types.is_duration(kind):  # which is staged in seconds
+        return pa.float64()
     return pa.float32() if kind == pa.float16() else kind
 
 
@@ -88,8 +96,15 @@ def convert(array: Any, kind: Any) -> Any:
         return pa.nulls(len(array), kind)
     if pa.types.is_dictionary(array.type):
         return convert(array.dictionary, kind).take(array.indices)
+    if pa.types.is_run_end_encoded(array.type):
+        return convert(pc.run_end_decode(array), kind)
     if hasattr(array, "storage"):
         return convert(array.storage, kind)
+    if pa.types.is_duration(array.type) and not pa.types.is_duration(kind):
+        if kind != pa.float64():
+            raise pa.ArrowInvalid("Only durations can stand beside durations")
+        ticks = array.view(pa.int64()).cast(kind, safe=False)
+        return pc.divide(ticks, TICK_RATES[array.type.unit])
     if pa.types.is_decimal(kind) and not is_fractional(array.type):  # Arrow wants room for any.
         array = (array.cast("uint8") if array.type == "bool" else array).cast(pa.decimal128(20, 0))
     converted = array.cast(kind)

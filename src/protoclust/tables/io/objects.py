@@ -11,7 +11,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series, is_polars_series
 
+from protoclust._data.frames import kind_of
+from protoclust._data.kinds import Kind
 from protoclust._data.labels import is_missing
+from protoclust._data.tensors import from_tensor
 from protoclust._data.vectors import find_lists, list_lengths, read_vectors, usual_length
 from protoclust.tables.io.columns import Columns
 from protoclust.tables.io.datatypes import MIXED, pa
@@ -43,7 +46,10 @@ def open_object(workspace: Workspace, source: Any, dialect: Dialect) -> Source:
         return table
     if (lists := find_lists(source)) is not None:
         return open_columns(workspace, [("vectors", lists)], dialect)
-    array = as_matrix(_as_array(source))
+    if (array := _as_array(from_tensor(source))).dtype.kind == "m":
+        columns = [(f"column{at}", each) for at, each in enumerate(np.atleast_2d(array.T), 1)]
+        return open_columns(workspace, columns, dialect)
+    array = as_matrix(array)
     return ArrayTable(workspace, array.shape, lambda: array)
 
 
@@ -69,8 +75,9 @@ def open_columns(
     for name, array, (_, values) in zip(table.columns.names, arrays, given, strict=True):
         if isinstance(array, np.ndarray) and (types := _element_types(array)):
             table.vectors[name] = VectorColumn(table, name, pieces, types)
-        if is_pandas_series(values) and str(values.dtype).startswith("period"):
-            table.dates.add(name)
+        is_spelled = is_pandas_series(values) and getattr(array, "type", None) == MIXED
+        if is_spelled and kind_of(values) is Kind.DATES:
+            table.declare(name, Kind.DATES)
     return table
 
 

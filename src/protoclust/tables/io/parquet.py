@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from protoclust._data.kinds import Kind
 from protoclust._engine.memory import available_memory
 from protoclust.tables.io.columns import Columns
 from protoclust.tables.io.datatypes import pa
@@ -34,6 +36,7 @@ def open_parquet(
     """`files` has the subfolders that lead to each, of which those like year=2024 are columns."""
     places: Places = {}
     pieces, shards, index, n_rows = [], [], set[str](), 0
+    categorical = set[int]()
     partitions = _read_partitions(list(files.values()))
     for number, path in enumerate(files):
         with open_with_arrow(path) as file:
@@ -56,6 +59,7 @@ def open_parquet(
                 piece = with_column(piece, place, pa.field(name, kind), make)
             pieces.append(piece)
         index.update(levels)
+        categorical.update(found[at] for at in _find_dictionaries(metadata, len(schema)))
         n_rows += metadata.num_rows
     if not n_rows:
         raise ValueError("there are no rows.")
@@ -65,7 +69,7 @@ def open_parquet(
     columns = Columns([name for name, _ in places], len(places))
     columns.index.update(index)
     table = TypedTable(workspace, columns, pieces, dialect, verbatim)
-    table.shards = shards
+    table.shards, table.kinds = shards, dict.fromkeys(categorical, Kind.CATEGORIES) | table.kinds
     for piece in reversed(pieces):
         lacking = set(range(len(places))).difference(piece.fields)
         table.lacking |= {columns.names[place]: piece.file for place in sorted(lacking)}
@@ -76,6 +80,15 @@ def open_parquet(
             f"{listing(list(table.lacking))} ({workspace.unalias(str(first))} has no {quote(name)})"
         )
     return table
+
+
+def _find_dictionaries(metadata: Any, width: int) -> list[int]:
+    """The columns that were written as categories. Arrow restores that only for text."""
+    try:
+        written = pa.ipc.read_schema(pa.py_buffer(b64decode(metadata.metadata[b"ARROW:schema"])))
+    except (ValueError, LookupError, TypeError, OSError):  # Another program wrote the file.
+        return []
+    return [at for at, kind in enumerate(written.types[:width]) if pa.types.is_dictionary(kind)]
 
 
 def _place(places: Places, names: list[str]) -> list[int]:

@@ -13,10 +13,13 @@ from uuid import uuid4
 
 from numpy.typing import NDArray
 
+from protoclust._data.kinds import Kind, kind_of_type
+from protoclust._data.validation import is_narrow
 from protoclust._data.vectors import SAMPLE_ROWS, element_type, find_lists
 from protoclust.tables.io import cells, numerals
 from protoclust.tables.io.columns import Columns
 from protoclust.tables.io.database import check_row_count, files, stage
+from protoclust.tables.io.durations import seconds_sql
 from protoclust.tables.io.messages import quote
 from protoclust.tables.io.pieces import open_with_arrow, parquet_pieces
 from protoclust.tables.io.text import TextFile
@@ -26,7 +29,6 @@ from protoclust.tables.io.workspace import Workspace
 MOST_CATEGORIES = 10_000
 _GROUP_WIDTH = 128
 _VECTORS_IN_LISTS = re.compile(r"(FLOAT|DOUBLE)(\[\]){2,}")
-_NUMBER_TYPE = re.compile(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([\d, ]*\)")
 
 
 class ValueCounts(NamedTuple):
@@ -59,7 +61,7 @@ def _name_row(shards: Sequence[Shard], row: int) -> str:
 
 
 def as_matrix(array: NDArray[Any]) -> NDArray[Any]:
-    if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):
+    if not (array.dtype.kind in "biuf" or is_narrow(array.dtype)) or array.ndim not in (1, 2):
         raise ValueError(
             f"the array must be a matrix of numbers, not {array.dtype} of shape {array.shape}."
         )
@@ -116,7 +118,9 @@ class StagedTable:
         self.rows, self._origin = read_staged(workspace.staged), origin
         self.gaps, self.empty_rows = cells.Gaps(), origin.empty_rows if origin else []
         self.shards: list[Shard] = []
-        self.categorical, self.dates = set[str](), set[str]()  # as the source declares
+        self.kinds: dict[int, Kind] = {}  # by place, where the staged type does not tell
+        self.tick_rates: dict[int, int] = {}  # by place, a duration's stored units in a second
+        self.counts_ticks = False  # Models up to version 0.2 took those units for the numbers.
         self.faults: dict[int, str] = {}  # by place, why a column cannot be used
         self.lacking: dict[str, Path | None] = {}  # by column, a file that lacks it
         self._value_counts: dict[tuple[str, cells.Gaps], ValueCounts] = {}
@@ -194,22 +198,29 @@ class StagedTable:
 
     def is_number(self, name: str) -> bool:
         """Whether a column is stored as numbers. One that is not may still spell them."""
-        return bool(_NUMBER_TYPE.fullmatch(self.types[self.cell(name)]))
+        return kind_of_type(self.types[self.cell(name)]) is Kind.NUMBERS
 
-    def is_nested(self, name: str) -> bool:
-        """Whether a column holds lists, records or bytes. Vectors within lists are refused."""
+    def kind(self, name: str) -> Kind:
+        """What a column is declared to hold. Vectors within lists are refused."""
         if _VECTORS_IN_LISTS.fullmatch(kind := self.type_of(name)):
             raise ValueError(
                 f"column {quote(name)} holds lists of lists of numbers. Flatten them to cluster "
                 "them as vectors, or pass the column to --exclude."
             )
-        return kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "BLOB"))
+        return self.kinds.get(self.columns.find(name)) or kind_of_type(kind) or Kind.TEXT
+
+    def declare(self, name: str, kind: Kind) -> None:
+        self.kinds[self.columns.find(name)] = kind
 
     def number(self, name: str) -> str:
         """SQL for a column's numbers: NaN for a gap, and infinity for anything unreadable."""
         cell, is_single = self.cell(name), self.type_of(name) == "FLOAT"
+        if self.counts_ticks and (rate := self.tick_rates.get(self.columns.find(name))):
+            return self._or_nan(f"round({cell} * {rate})", "DOUBLE")
         if self.is_number(name):
             return self._or_nan(f"{cell}::DOUBLE", "FLOAT" if is_single else "DOUBLE")
+        if self.kind(name) is Kind.DURATIONS:
+            return self._or_nan(seconds_sql(f"{cell}::VARCHAR", self.gaps), "DOUBLE")
         counts, is_typed = self.value_counts(name).counts, self.is_typed(name)
         if self.decimal is None:
             written = counts if is_typed == "false" else self._count_values(name, is_typed).counts
@@ -273,7 +284,8 @@ class StagedTable:
 
     def is_plain(self, name: str) -> bool:
         """Whether `number` would leave a column as it is staged."""
-        return self.type_of(name) in ("DOUBLE", "FLOAT") and not self.gaps.numbers
+        is_in_ticks = self.counts_ticks and self.columns.find(name) in self.tick_rates
+        return self.type_of(name) in ("DOUBLE", "FLOAT") and not (self.gaps.numbers or is_in_ticks)
 
     def read_plain(self, names: Sequence[str], block: slice) -> list[NDArray[Any]]:
         """Such columns over a block of rows, with NaN for a gap. It is much faster than `read`."""

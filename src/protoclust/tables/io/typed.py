@@ -52,7 +52,11 @@ class TypedTable(StagedTable):
         self._stage({place for name in verbatim for place in columns.matches(name)})
         super().__init__(workspace, columns, n_rows, dialect.decimal)
         self.faults |= self._faults
-        self.dates = {field.name for field in self.fields if datatypes.is_period(field)}
+        for place, (field, kinds) in enumerate(zip(self.fields, self._kinds, strict=True)):
+            if kind := datatypes.declared_kind(field, kinds):
+                self.kinds[place] = kind
+            if pa.types.is_duration(field.type):
+                self.tick_rates[place] = datatypes.TICK_RATES[field.type.unit]
 
     @cached_property
     def vectors(self) -> dict[str, VectorColumn]:

@@ -37,8 +37,8 @@ class UnionTable(StagedTable):
         pairs = zip(starts, tables, strict=False)
         self.empty_rows = [start + row for start, table in pairs for row in table.empty_rows]
         for table in tables:
-            self.categorical.update(first.columns.resolve(table.categorical))
-            self.dates.update(first.columns.resolve(table.dates))
+            for place, kind in table.kinds.items():
+                self.declare(table.columns.names[place], kind)
             for place, fault in table.faults.items():
                 self.faults[first.columns.find(table.columns.names[place])] = fault
 

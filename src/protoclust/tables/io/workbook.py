@@ -9,6 +9,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from itertools import chain, compress
 from pathlib import Path
@@ -54,6 +55,8 @@ def open_workbook(
     def spell(cell: Any) -> str:
         if isinstance(cell, float):
             return repr(cell).removesuffix(".0")
+        if isinstance(cell, timedelta) and not cell.days:  # A clock alone would be a time of day.
+            return f"0 days, {cell}"
         return str(cell.value if isinstance(cell, calamine.CellError) else cell)
 
     workspace.note(f"sheet: {quote(sheet.name)}")

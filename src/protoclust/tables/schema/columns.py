@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._data.encoding import Features
+from protoclust._data.kinds import Kind
 from protoclust.tables.io import cells, numerals
+from protoclust.tables.io.durations import are_durations
 from protoclust.tables.io.messages import listing, quote
 from protoclust.tables.io.table import MOST_CATEGORIES, Source, StagedTable, ValueCounts
 from protoclust.tables.schema.categories import merge_spellings
@@ -141,14 +143,16 @@ def _infer_use(
     table: StagedTable, name: str, is_chosen: bool, is_categorical: bool
 ) -> str | list[str] | None:
     """A column's categories, None if it has numbers, or the reason to leave it out."""
-    if table.is_nested(name):
+    if (kind := table.kind(name)) in (Kind.NESTED, Kind.BYTES):
         return "lists or bytes"
     if not is_chosen and name in table.columns.index:
         n_distinct = table.value_counts(name).n_distinct
         return IDENTIFIER if n_distinct == table.n_rows else INDEX if n_distinct else EMPTY
-    is_categorical |= name in table.categorical
+    if kind is Kind.DURATIONS and not is_categorical:
+        return None
+    is_categorical |= kind is Kind.CATEGORIES
     is_categorical |= not is_chosen and bool(_POSTCODE_NAME.fullmatch(_words(name)))
-    if not is_chosen and (name in table.dates or _DATE_NAME.fullmatch(_words(name))):
+    if not is_chosen and (kind is Kind.DATES or _DATE_NAME.fullmatch(_words(name))):
         return DATES
     is_called_id = not is_chosen and bool(_ID_NAME.fullmatch(_words(name)))
     if table.is_number(name) and not is_called_id and not is_categorical:
@@ -156,6 +160,9 @@ def _infer_use(
     found = table.value_counts(name)
     if not found.counts:
         return EMPTY
+    if not (is_categorical or is_called_id) and are_durations(found.counts):
+        table.declare(name, Kind.DURATIONS)
+        return None
     values = [cells.spelling(value) for value in found.counts]
     is_numeric = not is_categorical and (numerals.are_numbers(found.counts) or _have_a_unit(values))
     n_tagged = sum(bool(_TAGGED_NUMBER.fullmatch(value)) for value in values)
@@ -198,6 +205,16 @@ def _why_no_categories(name: str, found: ValueCounts) -> str | None:
     if n_distinct > 1 and (is_wordy or (n_words >= 6 and 10 * n_distinct > n_present)):
         return "free text"
     return IDENTIFIER if is_varied or n_distinct > MOST_CATEGORIES else None
+
+
+def find_durations(table: Source, features: Features) -> list[str]:
+    """The features that are numbers of seconds."""
+    if not isinstance(table, StagedTable) or Kind.DURATIONS not in table.kinds.values():
+        return []
+    numbers = (name for name in features if features[name] is None and table.columns.matches(name))
+    return [
+        name for name in numbers if table.kind(name) is Kind.DURATIONS and not table.counts_ticks
+    ]
 
 
 def is_repeated_index(table: Source, name: str, values: NDArray[Any]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from protoclust._data.encoding import Encoding, Features
+from protoclust._data.kinds import Kind
 from protoclust.tables.io.messages import listing, quote
 from protoclust.tables.io.table import Source, StagedTable
 from protoclust.tables.schema import columns
@@ -31,7 +32,7 @@ def load_features(
             useless[name] = EMPTY
         elif low == high and table.n_rows > 1:
             useless[name] = CONSTANT
-        elif name in chosen:
+        elif name in chosen or table.kind(name) is Kind.DURATIONS:
             continue
         elif columns.holds_dates(name, low, high, values):
             useless[name] = DATES
@@ -70,6 +71,8 @@ def report_uses(
     elif numbers := [name for name, values in features.items() if values is None]:
         how = "standardized" if standardize else "as they are"
         note(f"numbers, {how}: {listing(numbers, 100 if isinstance(table, StagedTable) else 3)}")
+    if durations := columns.find_durations(table, features):
+        note(f"durations, as numbers of seconds: {listing(durations, 100)}")
     if texts := [f"{quote(name)} ({len(values)})" for name, values in features.items() if values]:
         note(f"categories: {', '.join(texts)}")
     for line in _reasons(left_out):

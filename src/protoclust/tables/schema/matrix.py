@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from protoclust._data.blocks import is_dask
 from protoclust._data.encoding import UNSEEN, Encoding, Features, Float64Array
+from protoclust._data.kinds import Kind
 from protoclust.tables.io import numerals
 from protoclust.tables.io.messages import count, listing, quote
 from protoclust.tables.io.table import ArrayTable, Source, StagedTable
@@ -220,7 +221,9 @@ def load_weights(table: Source, name: str | None) -> Float64Array | None:
 
 def _explain(table: Source, row: int, name: str, value: float) -> str:
     place, text = table.locate(row, name)
-    fault = "is too large" if np.isfinite(value) else "is not a number like the others"
+    is_duration = isinstance(table, StagedTable) and table.kind(name) is Kind.DURATIONS
+    what = "duration" if is_duration else "number"
+    fault = "is too large" if np.isfinite(value) else f"is not a {what} like the others"
     decimal = table.decimal if isinstance(table, StagedTable) else None
     if decimal and (mark := numerals.mark_needed(text)) and mark != decimal:
         fault = f"has a decimal {_MARKS[mark]} where the table has decimal {_MARKS[decimal]}s"

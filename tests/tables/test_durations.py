@@ -1,0 +1,91 @@
+"""Durations are numbers of seconds, whatever their unit or spelling. Periods are dates."""
+
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from protoclust import KMeans, cluster_table, load, save
+from protoclust.tables import as_table_model
+from tests.tables.samples import fit, true_groups, write
+
+GROUPS = true_groups()
+HOURS = np.array([-2, 200, 319 * 24])[GROUPS] + np.arange(60) // 6 - 4
+WAITS = pd.DataFrame({"wait": pd.to_timedelta(HOURS, "h")})
+
+
+def in_unit(unit):
+    return WAITS.astype(f"timedelta64[{unit}]")
+
+
+@pytest.fixture
+def sources(tmp_path):
+    for unit in ("ns", "us"):
+        in_unit(unit).to_parquet(tmp_path / f"{unit}.parquet")
+    WAITS.to_csv(tmp_path / "pandas.csv", index=False)
+    write(tmp_path / "hours.csv", [["wait"], *([f"{hours} hours"] for hours in HOURS)])
+    cells = [timedelta(hours=hours) for hours in HOURS.tolist()]
+    write(tmp_path / "python.csv", [["wait"], *([f'"{cell}"'] for cell in cells)])
+    in_memory = [in_unit("s"), pl.from_pandas(in_unit("ms")), {"wait": cells}]
+    return [*sorted(tmp_path.iterdir()), *in_memory]
+
+
+def test_every_form_gives_the_same_seconds(sources):
+    for source in sources:
+        model = fit(source, standardize=False).model
+        assert model.durations == ["wait"]
+        expected = [3600 * HOURS[group == GROUPS].mean() for group in range(3)]
+        assert [centre["wait"] for centre in model.centres()] == pytest.approx(expected)
+    for source in sources[:3]:
+        assert model.predict(source).tolist() == GROUPS.tolist()
+
+
+def test_durations_are_shown_as_durations():
+    result = cluster_table(WAITS.assign(other=WAITS["wait"]), k=3, exclude="other")
+    assert "durations, as numbers of seconds: 'wait'" in result.messages
+    _, own, other = result.profiles[None].column_cells()
+    assert own[1:4] == other[1:4] == ["-1.5 h", "8.354 days", "319 days"]
+    assert "319 days" in str(result)
+
+
+def test_nat_in_an_array_is_missing():
+    waits = np.array([1, 2, "NaT", 90], "timedelta64[D]")
+    for source in (waits, {"wait": waits}):
+        assert cluster_table(source, k=2).labels.tolist() == [0, 0, -1, 1]
+
+
+def test_plain_numbers_do_not_stand_for_durations():
+    with pytest.raises(ValueError, match=r"'wait' holds numbers, and the model .* durations"):
+        fit(WAITS).model.predict({"wait": HOURS})
+    with pytest.raises(ValueError, match=r"'wait' holds durations, and the model .* numbers"):
+        fit({"wait": HOURS / 2}).model.predict(WAITS)
+    with pytest.raises(ValueError, match="'soon' in column 'wait', which is not a duration"):
+        fit(WAITS).model.predict({"wait": ["2:00:00", "soon"]})
+
+
+def test_an_estimator_and_its_table_model_agree():
+    model = KMeans(3, random_state=0).fit(WAITS)
+    assert as_table_model(model).predict(in_unit("ms")).tolist() == model.labels_.tolist()
+
+
+def test_an_older_model_still_counts_in_the_stored_unit(tmp_path):
+    model = fit({"wait": HOURS * 3600e6}).model
+    del model.durations
+    save(model, tmp_path / "model.npz")
+    in_unit("us").to_parquet(tmp_path / "t.parquet")
+    assert load(tmp_path / "model.npz").predict(tmp_path / "t.parquet").tolist() == GROUPS.tolist()
+
+
+def test_a_few_durations_beside_other_text_are_categories():
+    assert fit({"term": ["7 days", "30 days", "never"] * 20}).model.features["term"]
+
+
+def test_periods_are_dates(tmp_path):
+    frame = WAITS.assign(quarter=pd.period_range("2020Q1", periods=3, freq="Q")[GROUPS])
+    pq.write_table(table := pa.Table.from_pandas(frame), tmp_path / "t.parquet")
+    for source in (frame, frame.astype(object), table, tmp_path / "t.parquet"):
+        assert fit(source).left_out == {"quarter": "dates or times"}

@@ -13,6 +13,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
 
 from protoclust import (
     LVQ,
@@ -217,3 +219,21 @@ def test_bfloat16_is_copied_without_ml_dtypes(monkeypatch):
     X = VECTORS.astype(ml_dtypes.bfloat16)
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     assert_array_equal(check_matrix(Tensor(X), keep_narrow=True), X.astype(float), strict=True)
+
+
+def test_pandas_own_types_stop_no_description_or_comparison(tmp_path):
+    x = np.arange(30.0)
+    frame = pd.DataFrame(
+        {
+            "x": x,
+            "band": pd.cut(x, 3),
+            "month": pd.period_range("2020-01", periods=30, freq="M"),
+            "rare": pd.arrays.SparseArray(x > 25),
+            "early": pd.to_timedelta(-x, "h"),
+        }
+    )
+    assert describe(frame, x // 10).left_out == ["month"]
+    model = make_pipeline(make_column_transformer(("passthrough", ["x"])), KMeans(3))
+    assert compare(frame, [model], n_seeds=1, cache=tmp_path).table[0]["inertia"] > 0
+    fitted = KPrototypes(3).fit(frame.drop(columns="month"))
+    assert fitted.is_categorical_.tolist() == [False, True, True, False]

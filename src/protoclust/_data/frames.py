@@ -53,7 +53,7 @@ def column_names(X: Any) -> list[Any] | None:
 
 
 def read_columns(frame: Any) -> list[Any]:
-    """A DataFrame's columns, in order. None is converted."""
+    """A DataFrame's columns, in order and in their own types."""
     if not is_pandas_like_dataframe(frame):
         return [each.to_native() for each in nw.from_native(frame, eager_only=True).iter_columns()]
     return [_read_pandas_column(column) for _, column in frame.items()]
@@ -170,8 +170,9 @@ def _to_seconds(durations: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _read_pandas_column(column: Any) -> Any:
-    if hasattr(column.dtype, "pyarrow_dtype"):
-        return column.array.__arrow_array__()
+    arrow_type = str(getattr(column.dtype, "pyarrow_dtype", ""))
+    if arrow_type and not re.fullmatch(r"(large_)?string|timestamp.*", arrow_type):
+        return column.array.__arrow_array__()  # pandas cannot convert all of Arrow's other types.
     is_array = isinstance(column.dtype, np.dtype) or hasattr(column.dtype, "fill_value")
     return column.to_numpy() if is_array else column
 

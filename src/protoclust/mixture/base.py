@@ -14,6 +14,7 @@ from protoclust._data.blocks import Blocks, OneBlock, as_blocks
 from protoclust._data.frames import column_names
 from protoclust._data.shapes import check_shaped
 from protoclust._data.validation import FloatArray, check_columns, check_features, check_matrix
+from protoclust._engine.blas import serial_blas
 from protoclust._engine.parameters import RandomStateLike, check_choice, check_integer, draw_seed
 from protoclust.mixture.covariance import FORMS, Float64Array, Form, scale_noise
 from protoclust.mixture.passes import (
@@ -70,6 +71,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """Akaike's information criterion on X. Lower is better. A weight counts as rows."""
         return -2 * self._log_likelihood(X, sample_weight)[1] + 2 * self._n_parameters()
 
+    @serial_blas()
     def sample(self, n_samples: int = 1) -> tuple[FloatArray, NDArray[np.int64]]:
         """Draw rows from the mixture, seeded by `random_state`.
 

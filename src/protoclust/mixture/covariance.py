@@ -12,8 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from protoclust._engine.blas import serial_blas
-
 Float64Array: TypeAlias = NDArray[np.float64]
 
 # The other features must leave at least this share of a feature's variance unexplained, or else
@@ -211,8 +209,7 @@ FORMS = {"full": Full(), "tied": Tied(), "diag": Diagonal(), "spherical": Spheri
 
 def scale_noise(noise: Float64Array, root: Float64Array) -> Float64Array:
     """Give rows of standard normal `noise` the covariance that has this square root."""
-    with serial_blas():
-        return noise @ root.T if root.ndim == 2 else noise * root
+    return noise @ root.T if root.ndim == 2 else noise * root
 
 
 def _mirror(matrices: Float64Array) -> Float64Array:

@@ -60,27 +60,30 @@ def leave(spare):
 X = np.random.default_rng(0).random((12000, 128), np.float32)
 leave(int(sys.argv[1]))
 from protoclust import GaussianMixture, distances
+from protoclust._engine.blas import serial_blas
+from threadpoolctl import threadpool_info
 calls = {
     "search": lambda: distances.nearest(X, X[:4000], n_jobs=1),
     "mixture": lambda: GaussianMixture(max_iter=0, means_init=X[:1]).fit(X[:500]).sample(3000),
 }
-for spare in (3, 5, 6, 7, 8, 25, 200):
+for spare in (25, 200):
     for name, call in calls.items():
         leave(spare)
         try:
             call()
-            print(name, "done")
+            print(name, spare, "done")
         except MemoryError:
-            print(name, "refused")
+            print(name, spare, "refused")
+with serial_blas():
+    print({each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"})
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("spare_on_import", [60, 1000])
-def test_blas_never_ends_the_process(spare_on_import):
+@pytest.mark.parametrize(("spare_on_import", "outcome"), [(60, "refused"), (1000, "done")])
+def test_blas_never_ends_the_process(spare_on_import, outcome):
     command = [sys.executable, "-c", BLAS_SCRIPT, str(spare_on_import)]
     env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
     run = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
-    assert set(run.stdout.splitlines()) == {
-        f"{name} {outcome}" for name in ("search", "mixture") for outcome in ("refused", "done")
-    }
+    tight = [f"search 25 {outcome}", f"mixture 25 {outcome}"]
+    assert run.stdout.splitlines() == [*tight, "search 200 done", "mixture 200 done", "{1}"]

@@ -70,6 +70,11 @@ def test_more_than_two_billion_distances():
     assert_array_equal(model.labels_, np.arange(70_000) // 2)
 
 
+def test_keep_empty_leaves_an_empty_cluster_where_it_is():
+    model = KMeans(2, init=[[0.0], [99.0]], keep_empty=True).fit([[0.0], [1.0], [5.0]])
+    assert model.cluster_centers_.tolist() == [[2], [99]]
+
+
 def test_an_empty_cluster_moves_to_the_farthest_row():
     model = KMeans(3, init=[[60], [30], [20]], tol=0).fit(sparse.csr_array([[30.0], [40], [70]]))
     assert (len(set(model.labels_)), model.inertia_) == (3, 0)

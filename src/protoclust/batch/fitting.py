@@ -20,6 +20,7 @@ from protoclust.batch.datasets import Pairs, pair_with_weights
 from protoclust.batch.small import solve_small, suits_options, suits_rows
 from protoclust.kmeans import KMeans, tuning
 from protoclust.kmeans.base import make_problem
+from protoclust.kmeans.estimator import read_template
 from protoclust.kmeans.run import solve
 
 _GROUP_PER_THREAD = 6  # Larger groups fall out of the cache.
@@ -85,12 +86,10 @@ def fit_many(
 
 def _fit_kmeans(template: KMeans, pairs: Pairs, n_threads: int) -> Iterator[Any]:
     """Hands the kernels each stage of a group of fits at once."""
-    settings, options = template._check_parameters()
+    settings, options, fitted_copy = read_template(template)
     settings = settings._replace(n_jobs=n_threads, verbose=0)
     team = make_team(n_threads, 2**62)
     alone = team.alone()
-    parameters = vars(template)
-    mutable = [name for name in ("init", "random_state") if not _is_atom(parameters[name])]
     # A clone copies a generator, so each would draw the same seed.
     seed = (
         None if template.random_state is None else draw_seed(copy.deepcopy(template.random_state))
@@ -104,11 +103,7 @@ def _fit_kmeans(template: KMeans, pairs: Pairs, n_threads: int) -> Iterator[Any]
             solution = yield from solve_small(X, settings, seed, team)
         if solution is None:
             solution = yield from solve(make_problem(X, weights, settings, team), options, seed)
-        model = object.__new__(KMeans)  # `clone` takes longer than a small fit.
-        model.__dict__.update(parameters)
-        for name in mutable:
-            setattr(model, name, copy.deepcopy(parameters[name]))
-        return model._adopt(X, solution)
+        return fitted_copy(X, solution)
 
     group: list[Steps[KMeans]] = []
     for X, weights, is_lent in pairs:
@@ -150,10 +145,6 @@ def _fit_any(template: Any, pairs: Pairs, n_threads: int) -> Iterator[Any]:
         yield from map(result_of, waiting)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _is_atom(value: Any) -> bool:
-    return value is None or isinstance(value, (str, int))
 
 
 def _work(X: Any, k: int) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable
 from typing import Any, Self
 
 from protoclust._data.rows import METRICS
@@ -10,6 +12,7 @@ from protoclust._engine.parameters import RandomStateLike, check_choice, draw_se
 from protoclust._engine.support import Support
 from protoclust.kmeans.base import CentreModel, make_problem
 from protoclust.kmeans.options import Options, Settings, check_options, check_settings
+from protoclust.kmeans.problem import Solution
 from protoclust.kmeans.run import solve
 
 
@@ -146,3 +149,22 @@ class KMeans(CentreModel):
             keeps_empty=check_choice("keep_empty", self.keep_empty, (True, False)),
         )
         return settings, check_options(self.init, self.n_init, self.refine, self.effort)
+
+
+def read_template(template: KMeans) -> tuple[Settings, Options, Callable[[Any, Solution], KMeans]]:
+    """For many fits: the checked parameters, and a maker of fitted copies from X and a solution."""
+    parameters = vars(template)
+    mutable = [name for name in ("init", "random_state") if not _is_atom(parameters[name])]
+
+    def fitted_copy(X: Any, solution: Solution) -> KMeans:
+        model = object.__new__(KMeans)  # `clone` takes longer than a small fit.
+        model.__dict__.update(parameters)
+        for name in mutable:
+            setattr(model, name, copy.deepcopy(parameters[name]))
+        return model._adopt(X, solution)
+
+    return *template._check_parameters(), fitted_copy
+
+
+def _is_atom(value: Any) -> bool:
+    return value is None or isinstance(value, (str, int))

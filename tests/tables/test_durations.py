@@ -27,7 +27,7 @@ def sources(tmp_path):
     for unit in ("ns", "us"):
         in_unit(unit).to_parquet(tmp_path / f"{unit}.parquet")
     WAITS.to_csv(tmp_path / "pandas.csv", index=False)
-    write(tmp_path / "hours.csv", [["wait"], *([f"{hours} hours"] for hours in HOURS)])
+    write(tmp_path / "hours.csv", [["wait"], *([f"{hours}\xa0hours"] for hours in HOURS)])
     cells = [timedelta(hours=hours) for hours in HOURS.tolist()]
     write(tmp_path / "python.csv", [["wait"], *([f'"{cell}"'] for cell in cells)])
     in_memory = [in_unit("s"), pl.from_pandas(in_unit("ms")), {"wait": cells}]

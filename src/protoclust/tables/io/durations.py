@@ -13,7 +13,7 @@ _UNITS = {"weeks?": 604800, "days?": 86400, "hours?|hrs?|h": 3600, "min(?:ute)?s
 _UNITS |= {"sec(?:ond)?s?": 1}
 # An amount with its unit, a clock, or both. Python and DuckDB read this pattern alike.
 _DURATION = (
-    rf"(?:(-?[0-9]+(?:\.[0-9]+)?) ?({'|'.join(_UNITS)}),? ?)?"
+    rf"(?:(-?[0-9]+(?:\.[0-9]+)?)[{SPACES}]*({'|'.join(_UNITS)}),?[{SPACES}]*)?"
     r"(?:([-+]?)([0-9]+):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?))?"
 )
 _MOST_CATEGORIES = 10  # Beside so few durations, other text such as "never" makes categories.

@@ -52,7 +52,11 @@ class TypedTable(StagedTable):
         self._stage({place for name in verbatim for place in columns.matches(name)})
         super().__init__(workspace, columns, n_rows, dialect.decimal)
         self.faults |= self._faults
-        self.dates = {field.name for field in self.fields if datatypes.is_period(field)}
+        for place, (field, kinds) in enumerate(zip(self.fields, self._kinds, strict=True)):
+            if kind := datatypes.declared_kind(field, kinds):
+                self.kinds[place] = kind
+            if pa.types.is_duration(field.type):
+                self.tick_rates[place] = datatypes.TICK_RATES[field.type.unit]
 
     @cached_property
     def vectors(self) -> dict[str, VectorColumn]:
@@ -117,7 +121,7 @@ class TypedTable(StagedTable):
             return f"column {name}, of {kinds[0]}, cannot be read: {first_line(error)}."
         return (
             f"column {name} is {' in some files and '.join(kinds)} in others, and no type holds "
-            f"all its values ({first_line(error)}). Store it with one type."
+            f"all its values ({first_line(error)}). Store it with one type, or --exclude it."
         )
 
 

@@ -68,6 +68,19 @@ cdef inline void find_keys(
         items[item].key = -total if by_product else total
 
 
+cdef inline void product_tile(
+    Term term, Floats* sums, const float* panel, const float** points, Py_ssize_t n_words
+) noexcept nogil:
+    """A whole tile, whose sums end as floats. Pass a constant `term`."""
+    cdef Py_ssize_t index
+    term_tile(term, 0, <const float*> NULL, sums, panel, 2, points, TILE_ROWS, 1, n_words)
+    for index in range(2 * TILE_ROWS):
+        if term == HALVES_TERM:
+            sums[index] = add_halves(sums[index])
+        if term != PRODUCT_TERM:
+            sums[index] = from_integers(sums[index])
+
+
 cdef inline Py_ssize_t count_below(
     const real* values, Py_ssize_t n_vectors, real bound
 ) noexcept nogil:
@@ -121,6 +134,7 @@ cdef class NeighbourSearch(Arena):
     cdef Team team
     cdef Frame frame
     cdef bint by_product, overflowed
+    cdef Term term
     cdef readonly bint quantized
     cdef float rho
     cdef Py_ssize_t n_nearest, stride
@@ -178,25 +192,36 @@ cdef class NeighbourSearch(Arena):
     def find(self, bint tries_bytes):
         """Matrices of indices and keys, lowest key first, or None if some key overflows."""
         cdef Py_ssize_t n_rows = self.rows.n_rows, k = self.centres.n_rows, m = self.n_nearest
-        cdef Py_ssize_t n_tried = min(n_rows, 2 * TILE_ROWS)
         cdef cnp.ndarray indices = np.empty((n_rows, m), np.int32), keys = np.empty((n_rows, m))
         self.indices = <int32_t*> cnp.PyArray_DATA(indices)
         self.keys = <double*> cnp.PyArray_DATA(keys)
-        self.quantized = tries_bytes and can_quantize(self.rows)
+        tries_bytes = tries_bytes and can_quantize(self.rows)
         with nogil:
-            if self.quantized:  # Measuring a centre takes as long as bytes save on about 12.
-                self.pack()
-                self.search_strip(self.scratches, 0, n_rows // n_tried, n_tried)
-                self.quantized = self.scratches.n_measured <= n_tried * (m + k // 12)
-            if not self.quantized:
-                self.pack()
+            if not (tries_bytes and (
+                (LONGEST_HALF < 1 << 15 and self.suits(HALVES_TERM, 32))
+                or self.suits(BYTES_TERM, 12)
+            )):
+                self.pack(PRODUCT_TERM)
             self.ranges = balance(self.team, n_rows, (k + 64 * m) * (self.stride + 16))
             self.ranges = split(n_rows, round_up(self.ranges.size, STRIP))
             self.team.run(<Task> self.search_range, <void*> self, self.ranges.count)
         return None if self.overflowed else (indices, keys)
 
-    cdef int pack(self) except -1 nogil:
+    cdef bint suits(self, Term term, Py_ssize_t n_saved) except -1 nogil:
+        """Pack for a term, and see on a few rows whether it leaves few centres to measure.
+
+        A measurement takes as long as the term saves on `n_saved` centres, beside the next finer.
+        """
+        cdef Py_ssize_t count = min(self.rows.n_rows, 16)
+        cdef Py_ssize_t most = 2 * self.n_nearest + self.centres.n_rows // n_saved
+        self.pack(term)
+        self.scratches.n_measured = 0
+        self.search_strip(self.scratches, 0, self.rows.n_rows // count, count)
+        return self.scratches.n_measured <= count * most
+
+    cdef int pack(self, Term term) except -1 nogil:
         cdef Py_ssize_t n_panels = ceil_div(self.centres.n_rows, PANEL)
+        self.term, self.quantized = term, term != PRODUCT_TERM
         self.n_words = ceil_div(self.rows.n_features, 4 if self.quantized else 1)
         self.panels = <float*> self.allocate(n_panels * PANEL * self.n_words, sizeof(float))
         self.ranges = balance(self.team, n_panels, 32 * PANEL * self.stride)
@@ -234,7 +259,9 @@ cdef class NeighbourSearch(Arena):
         """Quantize a staged point if need be, and write its bounds at `place`."""
         cdef Quantized code = Quantized(1, norm, 0, 0)
         cdef Py_ssize_t at = member * self.stride
-        if self.quantized:
+        if self.term == HALVES_TERM:
+            code = quantize(scratch.points + at, self.stride, scratch.data + at, offset, True)
+        elif self.term == BYTES_TERM:
             code = quantize(scratch.points + at, self.stride, scratch.data + at, offset, False)
         cdef float length = sqrtf(norm + TINY) * (1 + self.rho) + code.error
         if not (norm < HUGE and code.norm < HUGE):
@@ -296,15 +323,12 @@ cdef class NeighbourSearch(Arena):
             points[index] = self.point_at(scratch, first + index)
             sums[2 * index] = integer_splat(scratch.corrections[first + index])
             sums[2 * index + 1] = sums[2 * index]
-        if self.quantized:
-            term_tile(
-                BYTES_TERM, 0, <const float*> NULL, &sums[0], others, 2, &points[0], TILE_ROWS, 1,
-                self.n_words,
-            )
-            for index in range(2 * TILE_ROWS):
-                sums[index] = from_integers(sums[index])
+        if self.term == HALVES_TERM:
+            product_tile(HALVES_TERM, sums, others, points, self.n_words)
+        elif self.term == BYTES_TERM:
+            product_tile(BYTES_TERM, sums, others, points, self.n_words)
         else:
-            tile(&sums[0], others, 2, &points[0], TILE_ROWS, 1, self.n_words)
+            product_tile(PRODUCT_TERM, sums, others, points, self.n_words)
         for half in range(2):
             at = centre + half * FLOAT_LANES
             steps, halves = load(self.bounds.steps + at), load(self.bounds.halves + at)

@@ -43,7 +43,7 @@ def open_workbook(
         with open(path, "rb") as file:
             sheet = _choose_sheet(calamine, calamine.load_workbook(file), dialect.sheet)
         rows, formulas = sheet.to_python(preserve_errors=True), _uncalculated(path, sheet.name)
-    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
+    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
         raise ValueError(
             f"this is a workbook or an archive that cannot be read: {error}."
         ) from None
@@ -124,14 +124,15 @@ def _uncalculated(path: Path, name: str) -> dict[str, tuple[int, int]]:
     if not zipfile.is_zipfile(path):
         return {}
     with zipfile.ZipFile(path) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
+        parts = {part.lower().replace("\\", "/"): part for part in archive.namelist()}
+        if "xl/workbook.xml" not in parts:
             return {}
-        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        book = ElementTree.fromstring(archive.read(parts["xl/workbook.xml"]))
+        links = ElementTree.fromstring(archive.read(parts["xl/_rels/workbook.xml.rels"]))
         sheet = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == name)
         key = next(value for tag, value in sheet.items() if tag.endswith("}id"))
         target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
-        content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+        content = archive.read(parts["xl/" + re.sub("^/?xl/", "", target.lower())])
     is_stale = any(
         each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr")
     )

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
@@ -27,6 +27,7 @@ from protoclust.tables.io.table import StagedTable
 from protoclust.tables.io.text import TextFile
 from protoclust.tables.io.workspace import Workspace
 
+_SAMPLE_ROWS = 200  # that decide whether a column is numeric
 _FORMULA = rb"(</(\w+:)?f>|<(\w+:)?f [^>]*/>)"  # the end of one, in a sheet's XML
 _UNCALCULATED = (
     "cell {} has a formula that was never calculated, so the file holds no value for it. "
@@ -67,7 +68,12 @@ def open_workbook(
         csv.writer(copy).writerows(map(spell, row) for row in rows)
     text = TextFile(Path(copy.name), replace(dialect, separator=",", decimal="."))
     body = rows[max(text.layout.n_head_lines - top, 0) :]
-    written = [list(filter(_is_marked, column)) for column in zip(*body, strict=True)]
+    written = [
+        list(filter(_is_marked, column))
+        if numerals.are_numbers(Counter(map(spell, column[:_SAMPLE_ROWS])))
+        else []
+        for column in zip(*body, strict=True)
+    ]
     decimal = dialect.decimal or numerals.find_decimal(chain(*written), is_point_usual=True)
     if decimal == ",":
         workspace.note("numbers in text have decimal commas")

@@ -5,6 +5,7 @@ import uuid
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -74,6 +75,14 @@ def test_kept_columns_have_their_own_types(run):
         assert found[name].type == given[name].type
         assert found[name].equals(given[name])
     assert_array_equal(found["cluster"], true_groups())
+
+
+def test_intervals_are_durations(run):
+    spans = "[INTERVAL '2 days 1.5 seconds', NULL, INTERVAL '1 month', INTERVAL '1 hour']"
+    duckdb.execute(f"COPY (SELECT unnest({spans}) AS wait) TO 't.parquet'")
+    assert_array_equal(numbers("t.parquet", "wait"), [172801.5, np.nan, 30 * 86400, 3600])
+    assert run("fit t.parquet -k 2 --keep wait -o out.parquet").code == 0
+    assert pd.read_parquet("out.parquet")["wait"][3] == pd.Timedelta(hours=1)
 
 
 def test_id_may_be_a_range_index(run):

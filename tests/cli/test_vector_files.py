@@ -115,7 +115,7 @@ def test_vectors_within_lists_are_an_error(tmp_path):
 
 
 def test_vectors_are_found_below_any_number_of_gaps(tmp_path):
-    cells = [None] * 1500 + list(map(str, VECTORS.tolist()))
+    cells = [None, "NA"] * 750 + list(map(str, VECTORS.tolist()))
     pd.DataFrame({"n": np.arange(len(cells)) % 5, "v": cells}).to_csv(tmp_path / "t", index=False)
     assert_array_equal(fit(tmp_path / "t").assignment.clusters[-N_ROWS:], TRUTH)
 

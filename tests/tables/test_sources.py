@@ -78,6 +78,7 @@ def test_json_keys_are_only_names(tmp_path):
     ("content", "message"),
     [
         ('{"a": 1}\n{"a": ', "cannot be read as JSON Lines"),
+        ('[\n  {"a": 1},\n  {"a": 2}\n]', "this is one JSON array"),
         ('{"a": 1}\n[2]\n', "must be an object"),
         (ARFF + "1,2\n", "cannot be read as ARFF"),
         ("@relation t\n@attribute a relational\n@data\nx\n", "line 2 has a type that is not"),

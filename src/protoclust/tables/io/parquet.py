@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from base64 import b64decode
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+
+import numpy as np
 
 from protoclust._data.kinds import Kind
 from protoclust._engine.memory import available_memory
@@ -17,12 +19,13 @@ from protoclust.tables.io.columns import Columns
 from protoclust.tables.io.datatypes import pa
 from protoclust.tables.io.layout import Dialect
 from protoclust.tables.io.messages import count, listing, quote
-from protoclust.tables.io.pieces import open_with_arrow, parquet_pieces, with_column
+from protoclust.tables.io.pieces import Batch, Piece, open_with_arrow, parquet_pieces, with_column
 from protoclust.tables.io.table import Shard
 from protoclust.tables.io.typed import TypedTable, pandas_index
 from protoclust.tables.io.workspace import Workspace
 
 _LEAST_ROW_MEMORY = 16  # in bytes
+_INTERVAL_UNITS = np.array([30 * 86_400_000, 86_400_000, 1])  # months, days and milliseconds
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__", "NULL"
 Places = dict[tuple[str, int], int]  # of each column, by its name and the earlier ones of that name
 
@@ -54,10 +57,12 @@ def open_parquet(
             if name not in schema.names:
                 made[name] = values.type, partial(_repeat, values[number])
         found = _place(places, [*schema.names, *made])
+        leaves = {leaf.path for leaf in metadata.schema if leaf.converted_type == "INTERVAL"}
+        intervals = [at for at, name in zip(found, schema.names, strict=False) if name in leaves]
         for piece in parquet_pieces(path, metadata, dict(zip(found, schema, strict=False)), n_rows):
             for place, (name, (kind, make)) in zip(found[len(schema) :], made.items(), strict=True):
                 piece = with_column(piece, place, pa.field(name, kind), make)
-            pieces.append(piece)
+            pieces.append(_with_durations(piece, intervals) if intervals else piece)
         index.update(levels)
         categorical.update(found[at] for at in _find_dictionaries(metadata, len(schema)))
         n_rows += metadata.num_rows
@@ -89,6 +94,22 @@ def _find_dictionaries(metadata: Any, width: int) -> list[int]:
     except (ValueError, LookupError, TypeError, OSError):  # Another program wrote the file.
         return []
     return [at for at, kind in enumerate(written.types[:width]) if pa.types.is_dictionary(kind)]
+
+
+def _with_durations(piece: Piece, intervals: list[int]) -> Piece:
+    """Arrow gives Parquet's intervals as bytes. A month counts as 30 days, as it does in DuckDB."""
+
+    def batches(places: Sequence[int], size: int) -> Iterator[Batch]:
+        for n_rows, columns in piece.batches(places, size):
+            for place in columns.keys() & intervals:
+                cells = columns[place]
+                counts = np.frombuffer(cells.buffers()[1], "<i4", 3 * n_rows, 12 * cells.offset)
+                ticks = counts.reshape(n_rows, 3) @ _INTERVAL_UNITS
+                columns[place] = pa.array(ticks, pa.duration("ms"), np.asarray(cells.is_null()))
+            yield n_rows, columns
+
+    fields = {place: piece.fields[place].with_type(pa.duration("ms")) for place in intervals}
+    return piece._replace(fields={**piece.fields, **fields}, batches=batches)
 
 
 def _place(places: Places, names: list[str]) -> list[int]:

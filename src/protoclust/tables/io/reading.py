@@ -137,6 +137,8 @@ def _open_file(
     if _JSON_OBJECT.match(text := start.removeprefix(codecs.BOM_UTF8)):
         path = path if text == start else _transcode(path, "utf-8-sig", workspace.folder / "json")
         return open_json_lines(workspace, path, dialect)
+    if re.match(rb'\s*\[\s*\{\s*"', text):
+        raise ValueError("this is one JSON array. Save it as JSON Lines, with an object a line.")
     if is_arff or _ARFF.match(text):
         from protoclust.tables.io.arff import open_arff  # This imports Arrow.
 

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, filterfalse, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from protoclust._data.kinds import Kind, kind_of_type
 from protoclust._data.validation import is_narrow
-from protoclust._data.vectors import SAMPLE_ROWS, element_type, find_lists
+from protoclust._data.vectors import SAMPLE_ROWS, element_type, spells_vectors
 from protoclust.tables.io import cells, numerals
 from protoclust.tables.io.columns import Columns
 from protoclust.tables.io.database import check_row_count, files, stage
@@ -148,16 +148,17 @@ class StagedTable:
         fields = dict(enumerate(self._metadata.schema.to_arrow_schema()))
         pieces = list(parquet_pieces(self.workspace.staged, self._metadata, fields, 0))
         places = [place for place in places if element_type(fields[place].type) is not None]
-        found: dict[int, bool] = {}
-        for piece in pieces:  # Text is judged by its first cells that are filled.
-            for n_rows, columns in piece.batches(places, SAMPLE_ROWS):
-                filled = {at: columns[at] for at in places if columns[at].null_count < n_rows}
-                found |= {at: find_lists(column) is not None for at, column in filled.items()}
-                if not (places := [place for place in places if place not in filled]):
-                    break
+        found = [place for place in places if kinds[place] != "VARCHAR"]
+        places = [place for place in places if kinds[place] == "VARCHAR"]
+        for _, columns in (each for piece in pieces for each in piece.batches(places, SAMPLE_ROWS)):
+            for place in list(places):  # Text is judged by its first cells that are no gaps.
+                texts = filterfalse(numerals.is_gap, columns[place].drop_null().to_pylist())
+                if (first := next(texts, None)) is not None:
+                    places.remove(place)
+                    found += [place] * spells_vectors(chain([first], texts))
             if not places:
                 break
-        names = {self.columns.names[at]: element_type(fields[at].type) for at in found if found[at]}
+        names = {self.columns.names[at]: element_type(fields[at].type) for at in found}
         return {name: VectorColumn(self, name, pieces, [kind]) for name, kind in names.items()}
 
     def type_of(self, name: str) -> str:

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
@@ -27,6 +27,7 @@ from protoclust.tables.io.table import StagedTable
 from protoclust.tables.io.text import TextFile
 from protoclust.tables.io.workspace import Workspace
 
+_SAMPLE_ROWS = 200  # that decide whether a column is numeric
 _FORMULA = rb"(</(\w+:)?f>|<(\w+:)?f [^>]*/>)"  # the end of one, in a sheet's XML
 _UNCALCULATED = (
     "cell {} has a formula that was never calculated, so the file holds no value for it. "
@@ -43,7 +44,7 @@ def open_workbook(
         with open(path, "rb") as file:
             sheet = _choose_sheet(calamine, calamine.load_workbook(file), dialect.sheet)
         rows, formulas = sheet.to_python(preserve_errors=True), _uncalculated(path, sheet.name)
-    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
+    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
         raise ValueError(
             f"this is a workbook or an archive that cannot be read: {error}."
         ) from None
@@ -67,7 +68,12 @@ def open_workbook(
         csv.writer(copy).writerows(map(spell, row) for row in rows)
     text = TextFile(Path(copy.name), replace(dialect, separator=",", decimal="."))
     body = rows[max(text.layout.n_head_lines - top, 0) :]
-    written = [list(filter(_is_marked, column)) for column in zip(*body, strict=True)]
+    written = [
+        list(filter(_is_marked, column))
+        if numerals.are_numbers(Counter(map(spell, column[:_SAMPLE_ROWS])))
+        else []
+        for column in zip(*body, strict=True)
+    ]
     decimal = dialect.decimal or numerals.find_decimal(chain(*written), is_point_usual=True)
     if decimal == ",":
         workspace.note("numbers in text have decimal commas")
@@ -124,14 +130,15 @@ def _uncalculated(path: Path, name: str) -> dict[str, tuple[int, int]]:
     if not zipfile.is_zipfile(path):
         return {}
     with zipfile.ZipFile(path) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
+        parts = {part.lower().replace("\\", "/"): part for part in archive.namelist()}
+        if "xl/workbook.xml" not in parts:
             return {}
-        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        book = ElementTree.fromstring(archive.read(parts["xl/workbook.xml"]))
+        links = ElementTree.fromstring(archive.read(parts["xl/_rels/workbook.xml.rels"]))
         sheet = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == name)
         key = next(value for tag, value in sheet.items() if tag.endswith("}id"))
         target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
-        content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+        content = archive.read(parts["xl/" + re.sub("^/?xl/", "", target.lower())])
     is_stale = any(
         each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr")
     )

@@ -61,6 +61,15 @@ def fashion() -> np.ndarray:
     return images.reshape(-1, 784).astype(np.float32) / 255
 
 
+def distinct_patches(n_rows: int = 10_000_000) -> np.ndarray:
+    """Patches of 8 x 8 bytes from Fashion-MNIST, no two of which are equal."""
+    images = (255 * fashion()[:30_000]).round().astype(np.uint8).reshape(-1, 28, 28)
+    windows = np.lib.stride_tricks.sliding_window_view(images, (8, 8), axis=(1, 2)).reshape(-1, 64)
+    factors = 2 * np.random.default_rng(0).integers(2**63, size=8, dtype=np.uint64) + 1
+    firsts = np.unique(windows.view(np.uint64) @ factors, return_index=True)[1]  # by their hashes
+    return windows[np.sort(firsts)[:n_rows]]
+
+
 def model_file(name: str, model: str = "sentence-transformers/all-MiniLM-L6-v2") -> str:
     from huggingface_hub import hf_hub_download
 

@@ -13,19 +13,22 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from benchmarks.datasets import contexts
-from benchmarks.front.contestants import CONTESTANTS, DEFAULT, QUICK
+from benchmarks.front.contestants import CONTESTANTS, DEFAULT
 from benchmarks.suites.kmeans import Job, blas_environment, inertia
+from protoclust import KMeans
 from protoclust.comparison.memory import watch_peak
 from protoclust.distances import nearest
 
 N_ROWS, N_QUERIES, N_NEIGHBOURS, K = 1_000_000, 1000, 10, 65_536
+APPROXIMATE = "protoclust, approximate"
 
 
 def measure(name: str) -> str:
     embeddings = contexts(N_ROWS + N_QUERIES)
     held_out = np.random.default_rng(0).choice(len(embeddings), N_QUERIES, replace=False)
     queries, X = embeddings[held_out], np.delete(embeddings, held_out, axis=0)
-    model = CONTESTANTS[name].set_params(random_state=0)
+    model = KMeans(assignment="approximate") if name == APPROXIMATE else CONTESTANTS[name]
+    model.set_params(random_state=0)
     model.set_params(n_clusters=64).fit(X[:20_000])
     peak_so_far, start = watch_peak(), time.perf_counter()
     model.set_params(n_clusters=K).fit(X)
@@ -45,7 +48,9 @@ def measure(name: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.index", description=__doc__)
-    parser.add_argument("names", nargs="*", default=[DEFAULT, QUICK, "QGKMeans", "SuperKMeans"])
+    parser.add_argument(
+        "names", nargs="*", default=[DEFAULT, APPROXIMATE, "QGKMeans", "SuperKMeans"]
+    )
     os.environ.update(blas_environment())
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

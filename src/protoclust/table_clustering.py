@@ -99,9 +99,9 @@ def cluster_table(source: Any, **options: Any) -> TableClustering:
         The command's options, with underscores for hyphens: `k`, `method`, `metric`, `criterion`,
         `effort`, `n_init`, `max_iter`, `weights`, `target`, `by`, `warm_start`, `balanced`,
         `min_size`, `max_size`, `seed`, `scheduler`, `id`, `columns`, `exclude`, `categorical`,
-        `scale`, `tails`, `nearest`, `verbose`, `jobs`, `separator`, `decimal`, `header`, `sheet`,
-        `missing`, `skip` and `encoding`. `k` is a number, or several to choose from. Columns are a
-        name or a list of names. `warm_start` is a model or its file.
+        `scale`, `tails`, `nearest`, `approximate`, `verbose`, `jobs`, `separator`, `decimal`,
+        `header`, `sheet`, `missing`, `skip` and `encoding`. `k` is a number, or several to choose
+        from. Columns are a name or a list of names. `warm_start` is a model or its file.
 
     Returns
     -------

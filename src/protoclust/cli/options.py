@@ -133,6 +133,11 @@ rows_out = _together(
         metavar="M",
         help="Give each row's M nearest clusters.",
     ),
+    click.option(
+        "--approximate",
+        is_flag=True,
+        help="With thousands of clusters, compare each row only with those near it.",
+    ),
     columns("--keep", "Carry these columns into the output."),
     click.option("--raw-text", is_flag=True, help="Do not escape text that looks like a formula."),
 )

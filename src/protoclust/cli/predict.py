@@ -24,6 +24,7 @@ def run(
     roles: Roles,
     output: str | None,
     n_nearest: int,
+    approximate: bool,
     scheduler: str | None,
     raw_text: bool,
     as_json: bool,
@@ -34,6 +35,7 @@ def run(
     files.check_output(output, roles, as_json)
     with files.replacing([source, model_path], [output]) as outputs:
         model = files.load_model(model_path)
+        model = model.approximate() if approximate else model
         model.check_nearest(n_nearest)
 
         def place_on_workers(table: ShardedTable) -> Assignment:

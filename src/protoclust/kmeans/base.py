@@ -97,9 +97,9 @@ def distances(problem: LocalProblem, centres: FloatArray) -> FloatArray:
 
 def probe_nearest(model: CentreModel, X: Any, count: int) -> NDArray[np.int32] | None:
     """Each row's nearest centres in the cells that it probes. None if `predict` is exact."""
-    problem, centres = model._make_problem(X, None)
     if not (cells := model._probed_cells()):
         return None
+    problem, centres = model._make_problem(X, None)
     return np.concatenate(problem.map(_probe_nearest, centres, cells, count))
 
 

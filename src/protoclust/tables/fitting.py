@@ -168,6 +168,8 @@ def _check(table: Source, model: TableModel, recipe: Recipe, ks: Sequence[int]) 
         raise ValueError("LVQ takes one number of prototypes, not a range.")
     if recipe.scheduler and (model.by or not method.kind.supports.dask):
         raise ValueError("--scheduler works with kmeans or gmm, and without --by.")
+    if recipe.approximate:
+        method.check_approximate()
     for name in recipe.parameters:
         if name not in method.parameters:
             raise ValueError(f"{method.name} does not take --{name.replace('_', '-')}.")

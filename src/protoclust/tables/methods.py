@@ -15,6 +15,7 @@ import protoclust
 from protoclust._data.blocks import is_dask, is_mapped
 from protoclust._data.encoding import Encoding, Features, Float64Array
 from protoclust._engine.extras import require
+from protoclust.kmeans.base import probe_nearest
 from protoclust.tables.io.workspace import row_blocks
 
 Labelled = tuple[NDArray[Any], NDArray[Any]]  # each row's centre, and its distance from it
@@ -48,6 +49,10 @@ class Method:
         """The parameters with which the estimator takes NaN as not observed, if it needs any."""
         is_optional = self.takes_gaps and "allow_missing" in self.parameters
         return {"allow_missing": has_gaps} if is_optional else {}
+
+    def check_approximate(self) -> None:
+        if "assignment" not in self.parameters:
+            raise ValueError(f"{self.name} has no approximate assignment.")
 
     def make(self, k: Any, classes: NDArray[Any] | None = None, **options: Any) -> Any:
         """An estimator of k clusters. A supervised method is given the rows' classes."""
@@ -157,7 +162,11 @@ class Method:
             centres, n_jobs = self.centres(estimator), estimator.n_jobs
             return protoclust.distances.nearest(X, centres, self.metric, n_jobs=n_jobs)
         labels = estimator.predict(X) if known is None else known
-        return labels, self.measure_pairs(estimator, X, self.centres(estimator)[labels])
+        return labels, self._measure_labelled(estimator, X, labels)
+
+    def _measure_labelled(self, estimator: Any, X: NDArray[Any], labels: Any) -> Float64Array:
+        centres = np.asarray(getattr(estimator, self.centres_attribute)[labels], np.float64)
+        return self.measure_pairs(estimator, X, centres)
 
     def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
         """The first `count` centres in the order of `_sort_keys`, with their distances."""
@@ -178,6 +187,18 @@ class Method:
 
 class KMeansMethod(Method):
     name, estimator = "kmeans", "KMeans"
+
+    def _assign(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
+        if estimator.assignment == "exact":
+            return super()._assign(estimator, X, known)
+        labels = estimator.predict(X) if known is None else known
+        return labels, self._measure_labelled(estimator, X, labels)
+
+    def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
+        if (labels := probe_nearest(estimator, X, count)) is None:
+            return super()._rank(estimator, X, count)
+        lengths = [self._measure_labelled(estimator, X, column) for column in labels.T]
+        return labels, np.column_stack(lengths)
 
 
 class MiniBatchMethod(Method):

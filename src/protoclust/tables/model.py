@@ -202,6 +202,14 @@ class TableModel:
         renamed.durations = self.durations and [names_now[name] for name in self.durations]
         return replace(renamed, id=ids, detected_id=detected, sentinels=sentinels)
 
+    def approximate(self) -> TableModel:
+        """This model, with ``assignment="approximate"`` in its estimators."""
+        self.get_method().check_approximate()
+        parts = {group: part.copy() for group, part in self.parts.items()}
+        for part in parts.values():
+            part["estimator"] = copy.copy(part["estimator"]).set_params(assignment="approximate")
+        return replace(self, parts=parts)
+
     def _is_bare_estimator(self) -> bool:
         return not any(part["sizes"].any() for part in self.parts.values())
 

@@ -52,6 +52,8 @@ class Recipe:
     verbose : bool
     effort, n_init, max_iter : optional
         As for the method's estimator.
+    approximate : bool
+        Whether to give k-means ``assignment="approximate"``.
     n_nearest : int
         How many of each row's nearest clusters to find.
     tails : bool, optional
@@ -80,6 +82,7 @@ class Recipe:
     balanced: bool = False
     min_size: float | None = None
     max_size: float | None = None
+    approximate: bool = False
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -97,7 +100,12 @@ class Recipe:
     @property
     def parameters(self) -> dict[str, Any]:
         """Those that go to the estimator as they are."""
-        given = {"effort": self.effort, "n_init": self.n_init, "max_iter": self.max_iter}
+        given: dict[str, Any] = {
+            "effort": self.effort,
+            "n_init": self.n_init,
+            "max_iter": self.max_iter,
+        }
+        given |= {"assignment": "approximate"} if self.approximate else {}
         return {name: value for name, value in given.items() if value is not None}
 
     @property
@@ -170,7 +178,7 @@ def _start_warm(table: Source, recipe: Recipe) -> tuple[TableModel, FeatureMatri
     model = copy.deepcopy(recipe.warm_start.matched(table, roles))
     if model.classes is not None:  # An estimator does not know its classes' column.
         model.target = model.target or roles.target
-    if unused := [name for name in recipe.parameters if name != "max_iter" and not model.by]:
+    if not model.by and (unused := sorted(recipe.parameters.keys() - {"max_iter", "assignment"})):
         options = listing([f"--{name.replace('_', '-')}" for name in unused])
         raise ValueError(f"a warm start goes on from the earlier centres, without {options}.")
     conflicts = {

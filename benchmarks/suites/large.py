@@ -1,0 +1,69 @@
+"""Fits with very many centres, and approximate labels."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from benchmarks.datasets import contexts, distinct_patches
+from benchmarks.front.contestants import Super
+from benchmarks.harness import OURS, Case
+from benchmarks.suites import search
+from benchmarks.suites.kmeans import Fit, Job, blas_environment, fitter, inertia, load, shrink
+
+approximate = partial(fitter, OURS, assignment="approximate")
+
+
+def tree(job: Job) -> Fit:
+    """SuperKMeans is hierarchical from 100,000 rows on."""
+    return lambda turn: Super().train(job.X, len(job.start), turn)
+
+
+def tenth_as_many(job: Job) -> Fit:
+    return approximate(Job(job.X, job.start[::10]))
+
+
+def predict(job: Job) -> Callable[[int], np.ndarray]:
+    """The model takes the centres that the peer searches. Its own fit only gives it cells."""
+    model = approximate(job)(0)
+    model.cluster_centers_ = job.start
+    return lambda turn: model.predict(job.X)
+
+
+CASES = [
+    *(
+        Case(
+            f"{group}/contexts-16384",
+            partial(load, contexts, 16_384),
+            {OURS: ours, "SuperKMeans": tree},
+            target,
+            inertia,
+            slow=True,
+            shrink=shrink,
+            environments={"SuperKMeans": blas_environment()},
+        )
+        for group, ours, target in [
+            ("large", partial(fitter, OURS), 1.5),
+            ("probed", approximate, 3),
+        ]
+    ),
+    Case(
+        "probed-predict/contexts-16384",
+        partial(search.load, 16_384),
+        {OURS: predict, "faiss": partial(search.knn, "euclidean", 1)},
+        50,
+        lambda job, labels: inertia(job, (job.start, labels)),
+        slow=True,
+        shrink=shrink,
+        environments={"faiss": blas_environment()},
+    ),
+    Case(
+        "million/patches",
+        lambda: Job(distinct_patches(), np.empty((1_000_000, 0))),
+        {OURS: approximate, "k = 100,000": tenth_as_many},
+        0.25,
+        inertia,
+        slow=True,
+        shrink=lambda job: Job(job.X[:20_000], job.start[:100]),
+    ),
+]

@@ -147,13 +147,11 @@ cdef class Filter(Arena):
 
     cdef int group(self, Py_ssize_t width) except -1 nogil:
         """Give nearby centres the same run of `width` slots."""
-        cdef Py_ssize_t slot, count = self.centres.count
-        cdef Ranked* order = <Ranked*> self.allocate(count, sizeof(Ranked))
-        cdef double* axis = <double*> self.allocate(self.centres.stride, sizeof(double))
-        for slot in range(count):
-            order[slot].index = slot
-        order_in_groups(self.centres, order, count, width, axis)
-        for slot in range(count):
+        cdef Py_ssize_t slot, n_axes = min(self.team.size, ceil_div(self.centres.count, width))
+        cdef double* axes = <double*> self.reserve(n_axes * self.centres.stride, sizeof(double))
+        cdef Ranked* order = <Ranked*> self.reserve(self.centres.count, sizeof(Ranked))
+        order_in_groups(self.centres, self.team, width, order, axes)
+        for slot in range(self.centres.count):
             self.centre_in[slot] = order[slot].index
             self.slot_of[order[slot].index] = slot
         return 0

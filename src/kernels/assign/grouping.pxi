@@ -1,21 +1,65 @@
-# Orders centres so that each run of `width` is a compact group, by recursive bisection.
+# Orders centres so that each run of `width` is a compact group, by recursive bisection. The parts
+# of one level of the recursion are bisected side by side.
 
 cdef enum:
     SPLIT_ROUNDS = 4
+    SPLIT_SAMPLE = 512  # centres, from which the direction of a cut is found
 
 
-cdef void order_in_groups(
-    Centres centres, Ranked* order, Py_ssize_t count, Py_ssize_t width, double* axis
+cdef struct Bisection:
+    void* centres
+    Ranges groups
+    Ranked* order
+    double* axes  # by part, or by worker if those are fewer
+    Py_ssize_t level, n_workers
+
+
+cdef int order_in_groups(
+    Centres centres, Team team, Py_ssize_t width, Ranked* order, double* axes
+) except -1 nogil:
+    """Fill in `order`. `axes` has room for a centre for each worker, or group if fewer."""
+    cdef Bisection state
+    cdef Py_ssize_t centre
+    state.centres, state.groups = <void*> centres, split(centres.count, width)
+    state.order, state.axes, state.level, state.n_workers = order, axes, 0, team.size
+    for centre in range(centres.count):
+        order[centre].index = centre
+    while 1 << state.level < state.groups.count:
+        team.run(<Task> bisect_part, &state, 1 << state.level)
+        state.level += 1
+    return 0
+
+
+cdef inline Py_ssize_t start_of_half(const Bisection* state, Py_ssize_t half) noexcept nogil:
+    """The level's parts have two halves each, which consist of whole groups."""
+    cdef Py_ssize_t group = half * state.groups.count >> (state.level + 1)
+    return min(start_of(state.groups, group), state.groups.n_items)
+
+
+cdef void bisect_part(const Bisection* state, Py_ssize_t part, Py_ssize_t worker) noexcept nogil:
+    cdef Py_ssize_t first = start_of_half(state, 2 * part)
+    cdef Py_ssize_t n_left = start_of_half(state, 2 * part + 1) - first
+    cdef Py_ssize_t count = start_of_half(state, 2 * part + 2) - first
+    cdef Py_ssize_t room = part if 1 << state.level <= state.n_workers else worker
+    cdef double* axis = state.axes + room * (<Centres> state.centres).stride
+    if 0 < n_left < count:
+        find_axis(<Centres> state.centres, state.order + first, count, n_left, axis)
+        cut_along(<Centres> state.centres, state.order + first, count, n_left, axis)
+
+
+cdef void find_axis(
+    Centres centres, const Ranked* order, Py_ssize_t count, Py_ssize_t n_left, double* axis
 ) noexcept nogil:
-    """Reorder the `count` centres that `order` lists. `axis` is scratch room for one centre."""
-    cdef Py_ssize_t _, n_left = ceil_div(count, width) // 2 * width
-    if not n_left:
-        return
-    for _ in range(SPLIT_ROUNDS):  # 2-means with sides of fixed size
-        join_sides(centres, order, count, n_left, axis)
-        sort_along(centres, order, count, axis)
-    order_in_groups(centres, order, n_left, width, axis)
-    order_in_groups(centres, order + n_left, count - n_left, width, axis)
+    """2-means on a sample, with sides of fixed size."""
+    cdef Py_ssize_t _, index, size = min(count, SPLIT_SAMPLE)
+    cdef Ranked sample[SPLIT_SAMPLE]
+    for index in range(size):
+        sample[index] = order[index * count // size]
+    n_left = max(n_left * size // count, 1)
+    join_sides(centres, sample, size, n_left, axis)
+    for _ in range(SPLIT_ROUNDS - 1):
+        cut_along(centres, sample, size, n_left, axis)
+        join_sides(centres, sample, size, n_left, axis)
 
 
 cdef void join_sides(
@@ -34,9 +78,10 @@ cdef void join_sides(
             store(axis + at, multiply_add(load(values + at), weight, load(axis + at)))
 
 
-cdef void sort_along(
-    Centres centres, Ranked* order, Py_ssize_t count, const double* axis
+cdef void cut_along(
+    Centres centres, Ranked* order, Py_ssize_t count, Py_ssize_t n_left, const double* axis
 ) noexcept nogil:
+    """Put the `n_left` centres first that lie least far along the axis."""
     cdef Py_ssize_t position, chunk, at
     cdef const double* values
     cdef Doubles products
@@ -46,4 +91,4 @@ cdef void sort_along(
             at = chunk * DOUBLE_LANES
             products = multiply_add(load(values + at), load(axis + at), products)
         order[position].key = lane_sum(products)
-    sort_ranked(order, count)
+    select_ranked(order, count, n_left)

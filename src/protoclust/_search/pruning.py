@@ -119,7 +119,8 @@ def choose_sketching(
     with serial_blas(d):  # BLAS threads would still be spinning during the pass.
         some, pilot = axes.standardize(*samples)
         scale = np.ptp(some, axis=0).sum() / (np.ptp(samples[0], axis=0).sum() or 1)
-        costs, limits = axes.squared_distances(pilot, some), search.cost_array[:, -1:] * scale**2
+        costs = axes.squared_distances(pilot, some, team)
+        limits = search.cost_array[:, -1:] * scale**2
         lengths = np.outer(np.linalg.norm(pilot, axis=1), np.linalg.norm(some, axis=1))
 
         def time(bounds: axes.Axes, n_leading: int) -> float:
@@ -133,11 +134,12 @@ def choose_sketching(
         most = min(d // 2, k // 8, rows.n_rows // 100 if share == 1 else d, _MOST_AXES) // 16 * 16
         if most:
             if leading is None:
-                leading = axes.principal_axes(some, most)
+                leading = axes.principal_axes(some, most, team)
             most = min(most, len(leading))
             counts = sorted({max(most * sixths // 96 * 16, 16) for sixths in (1, 2, 3, 4, 6)})
-            times = list(map(time, axes.estimate_distances(pilot, some, leading, counts), counts))
+            bounds = axes.estimate_distances(pilot, some, leading, counts, team=team)
+            times = list(map(time, bounds, counts))
             if min(times) < best[0]:
-                basis = axes.mix(leading[: counts[times.index(min(times))]])
+                basis = axes.mix(leading[: counts[times.index(min(times))]], team)
                 best = min(times), axes.Sketching(basis, has_bytes)
     return best

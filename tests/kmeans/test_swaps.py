@@ -37,7 +37,7 @@ def search(X, start, weights=None, metric="euclidean", **limits):
             lloyd,
             closing.swaps | limits,
             0,
-            lambda *rest: find_neighbours(passes.team, None, None, *rest),
+            lambda *rest: find_neighbours(passes.team, None, *rest),
         )
         job.finish()
     return job.result(), problem.objective(lloyd.inertia), job.n_rounds

@@ -41,7 +41,7 @@ cdef class Cells(Arena):
 
     cdef inline Selection centres_in(self, Py_ssize_t cell) noexcept nogil:
         cdef const int64_t* starts = self.by_cell.starts + cell
-        return Selection(self.by_cell.order + starts[0], starts[1] - starts[0])
+        return Selection(self.by_cell.order + starts[0], starts[1] - starts[0], 0)
 
     cdef int follow(self) except -1 nogil:
         """Move the middles to the means of their centres, and group the centres again."""
@@ -77,7 +77,7 @@ cdef class Cells(Arena):
             listed = self.centres_in(cell)
             if not listed.count:
                 place = <Py_ssize_t> (uniform(self.n_regroupings, cell) * centres.count)
-                listed = Selection(centres.centres + place, 1)
+                listed = Selection(centres.centres + place, 1, 0)
             memset(self.middles + cell * width, 0, width * sizeof(float))
             for place in range(listed.count):
                 self.sketcher.fetch_centre(listed.centres[min(place + 8, listed.count - 1)])

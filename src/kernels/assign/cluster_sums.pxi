@@ -63,6 +63,8 @@ cdef class Sums(Arena):
         )
         self.flags_stride = round_up(count, CACHE_LINE)
         self.cells = <double*> self.allocate(self.n_shards * count * self.cell_size, sizeof(double))
+        if not self.rows.sparse:  # Sparse rows may leave most of the pages alone.
+            touch_pages(self.team, self.cells, 8 * self.n_shards * count * self.cell_size)
         self.touched = <char*> self.allocate(self.n_shards, self.flags_stride)
         if self.n_shards < self.team.size:
             self.locks = <atomic[int]*> self.allocate(self.n_shards * count, sizeof(atomic[int]))

@@ -39,6 +39,7 @@ cdef struct CentreTerms:  # score = product * (the sketches' dot product) + bias
 cdef struct Selection:  # Some of the centres, by number
     const int64_t* centres
     Py_ssize_t count
+    Py_ssize_t n_skipped  # by `rank`, which keeps the others' places; a multiple of LONGEST_RUN
 
 
 cdef inline Py_ssize_t count_blocks(Selection listed) noexcept nogil:
@@ -48,7 +49,7 @@ cdef inline Py_ssize_t count_blocks(Selection listed) noexcept nogil:
 cdef inline Selection tagged_block(Selection listed, Py_ssize_t block) noexcept nogil:
     """A part of a list that is short enough for the tags."""
     cdef Py_ssize_t first = block * TAGGED_CENTRES
-    return Selection(listed.centres + first, min(TAGGED_CENTRES, listed.count - first))
+    return Selection(listed.centres + first, min(TAGGED_CENTRES, listed.count - first), 0)
 
 
 cdef inline Py_ssize_t place_of(Selection block, float score) noexcept nogil:
@@ -119,7 +120,7 @@ cdef class Sketcher(Arena):
         cdef Py_ssize_t centre
         for centre in range(n_centres):
             numbers[centre] = centre
-        self.all_centres = Selection(numbers, n_centres)
+        self.all_centres = Selection(numbers, n_centres, 0)
         self.n_features, self.quantized = n_features, quantized
         self.size = self.stride = round_up(n_features, FLOAT_LANES)
         self.n_leading = n_features if basis is None else len(basis)
@@ -293,7 +294,7 @@ cdef class Sketcher(Arena):
         cdef Floats scores[2 * TILE_ROWS]
         cdef Floats score
         cdef Floats best[2]
-        cdef Py_ssize_t index, half, first = 0
+        cdef Py_ssize_t index, half, first = block.n_skipped
         cdef float* runs = all_scores + TAGGED_CENTRES * PANEL if all_scores else NULL
         for index in range(2 * SHORT_LIST):
             lowest[index % 2][index // 2] = best[index % 2] = splat(HUGE)

@@ -86,6 +86,8 @@ cdef class OnlineSearch(LocalSearch):
 
     cdef int prepare(self) except -1 nogil:
         self.means.begin(self.best, self.magnitude)
+        if self.kept:
+            touch_pages(self.means.team, self.kept, 4 * self.order.n_items * self.means.n_kept)
         self.items = <int64_t*> self.allocate(self.order.batch_size, sizeof(int64_t))
         self.n_groups = ceil_div(self.n_clusters, RELOCATED_TOGETHER)
         self.by_cost = <Ranked*> self.allocate(self.n_clusters + self.n_groups, sizeof(Ranked))
@@ -96,10 +98,10 @@ cdef class OnlineSearch(LocalSearch):
         """Without limits on the sizes, the penalties stay 0."""
 
     cdef int label_batch(self) except -1 nogil:
-        if not self.means.probes:
+        if not self.means.lists_together:
             return self.means.team.run(<Task> self.label_range, <void*> self, self.ranges.count)
         self.means.team.run(<Task> self.open_range, <void*> self, self.ranges.count)
-        self.means.probe()
+        self.means.list_together()
         return self.means.team.run(<Task> self.close_range, <void*> self, self.ranges.count)
 
     cdef void label_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:

@@ -32,7 +32,9 @@ cdef class DenseMeans(OnlineMeans):
         self.lister = Lister(Cells(self.sketcher, team, n_cells), batch_size, reach)
         self.size, self.n_kept = self.sketcher.size, self.sketcher.size - self.sketcher.stride
         self.task_size = PANEL * clamp(batch_size // (4 * PANEL * team.size), 1, 4)
-        self.probes = n_cells > 1
+        self.lists_together = self.lister.is_shared
+        if self.lists_together and n_cells == 1:
+            self.task_size = TILE_ROWS
 
     cdef int use_rows(self, Rows rows) except -1:
         self.rows, self.scorer = rows, DenseScorer(rows)
@@ -67,7 +69,7 @@ cdef class DenseMeans(OnlineMeans):
             self.refresh(cluster)
 
     cdef int follow_centres(self, bint regroups) except -1 nogil:
-        if not self.probes:
+        if self.lister.cells.count == 1:
             return 0
         self.lister.cells.list_centres()
         return self.lister.cells.follow() if regroups else 0
@@ -99,12 +101,12 @@ cdef class DenseMeans(OnlineMeans):
 
     cdef void open(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
         cdef Py_ssize_t index
-        for index in range(first // PANEL, ceil_div(stop, PANEL)):
-            self.stage(index * PANEL, stop)
+        for index in range(ceil_div(stop - first, PANEL)):
+            self.stage(first + index * PANEL, stop)
         self.lister.open(first, stop)
 
-    cdef int probe(self) except -1 nogil:
-        return self.lister.probe()
+    cdef int list_together(self) except -1 nogil:
+        return self.lister.complete()
 
     cdef void label(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
         cdef Py_ssize_t member

@@ -1,8 +1,9 @@
 # The short lists of the online search: each row's centres of least estimated cost.
 #
-# With one cell, each task scores all the centres for its own rows. With several, the batch takes
-# two rounds of probes, each of which is split by cells. A row's list is then the best few of what
-# the cells offer it, in whatever order they do so.
+# With one cell, each task scores all the centres for its own rows, unless the batch has too few
+# panels for the threads. Then the tasks also split the centres. With several cells, the batch takes
+# two rounds of probes, each of which is split by cells. A row's list is the best few of what these
+# tasks offer it, in whatever order they do so.
 
 cdef struct ShortList:  # in order of estimated cost, and then of centre
     float estimates[SHORT_LIST]
@@ -24,7 +25,7 @@ cdef inline void insert_centre(ShortList* listed, float estimate, int32_t centre
 
 @cython.final
 cdef class Lister(Arena):
-    """The caller writes the sketches into `probes`, and then calls `open` and `probe`."""
+    """The caller writes the sketches into `probes`, and then calls `open` and `complete`."""
 
     cdef Cells cells
     cdef Sketcher sketcher
@@ -35,10 +36,15 @@ cdef class Lister(Arena):
     cdef const Previous* previous  # by row; the caller sets this
     cdef int32_t* members  # by worker: the rows that probe a cell
     cdef float* panels  # by worker
-    cdef Ranges cell_ranges, panel_ranges
+    cdef Ranges cell_ranges, panel_ranges, centre_ranges
+    cdef bint is_shared  # whether several tasks add to one list, in `complete`
 
     def __init__(self, Cells cells not None, Py_ssize_t batch_size, float reach):
-        cdef Py_ssize_t n_workers = cells.team.size * (cells.count > 1)
+        cdef Py_ssize_t k = cells.sketcher.all_centres.count, n_panels = ceil_div(batch_size, PANEL)
+        cdef Py_ssize_t size = 1LL << ilogb(1 + k * n_panels // cells.team.size)
+        self.centre_ranges = split(k, clamp(size, 4 * LONGEST_RUN, TAGGED_CENTRES))
+        self.is_shared = cells.count > 1 or (self.centre_ranges.count > 1 and 2 * size <= k)
+        cdef Py_ssize_t n_workers = cells.team.size * self.is_shared
         self.cells, self.sketcher, self.reach = cells, cells.sketcher, reach
         self.probes = Probes(cells, batch_size)
         self.lists = <ShortList*> self.allocate(batch_size, sizeof(ShortList))
@@ -49,7 +55,10 @@ cdef class Lister(Arena):
         self.panel_ranges = balance(cells.team, self.probes.n_panels(), 1 << 20)
 
     cdef void open(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """Begin on the whole panels of these rows. With one cell, that completes their lists."""
+        """Begin on some rows, and complete their lists unless those are shared.
+
+        The rows are whole panels, or any rows if the tasks split the centres of one cell.
+        """
         cdef Py_ssize_t row, place, index, block
         cdef Selection centres = self.sketcher.all_centres
         for row in range(first, stop):
@@ -62,6 +71,7 @@ cdef class Lister(Arena):
             for row in range(first, stop):
                 if self.previous[row].last_label >= 0:
                     self.probes.add_probe(row, self.cells.cell_of[self.previous[row].last_label])
+        if self.is_shared:
             return
         for index in range(first // PANEL, ceil_div(stop, PANEL)):
             self.probes.pack(index)
@@ -91,10 +101,28 @@ cdef class Lister(Arena):
                 break
             insert_centre(listed, score, block.centres[place_of(block, score)])
 
-    cdef int probe(self) except -1 nogil:
+    cdef int complete(self) except -1 nogil:
+        cdef Py_ssize_t n_tasks = self.probes.n_panels() * self.centre_ranges.count
+        if self.cells.count == 1:
+            return self.cells.team.run(<Task> self.search_range, <void*> self, n_tasks)
         self.cells.team.run(<Task> self.search_cells, <void*> self, self.cell_ranges.count)
         self.cells.team.run(<Task> self.choose_cells, <void*> self, self.panel_ranges.count)
         return self.cells.team.run(<Task> self.search_cells, <void*> self, self.cell_ranges.count)
+
+    cdef void search_range(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
+        """Score one panel of rows against one range of the centres."""
+        cdef int32_t* members = self.members + worker * (self.probes.count + PANEL)
+        cdef float* panel = self.panels + worker * self.sketcher.panel_size
+        cdef Py_ssize_t lane, index = task // self.centre_ranges.count
+        cdef Py_ssize_t first = start_of(self.centre_ranges, task % self.centre_ranges.count)
+        cdef Selection centres = self.sketcher.all_centres
+        cdef Selection block = tagged_block(centres, first // TAGGED_CENTRES)
+        block.n_skipped = first % TAGGED_CENTRES
+        block.count = min(block.count, block.n_skipped + self.centre_ranges.size)
+        for lane in range(PANEL):
+            members[lane] = index * PANEL + lane
+        self.sketcher.pack(self.probes.sketches, members, panel)
+        self.offer_block(panel, members, self.probes.count_in(index), block, run_size_of(centres))
 
     cdef void choose_cells(self, Py_ssize_t task, Py_ssize_t worker) noexcept nogil:
         """A row needs the best centre besides its own, so that one sets how far it probes."""
@@ -124,18 +152,19 @@ cdef class Lister(Arena):
                         return
                     self.offer_block(
                         panel, members + index * PANEL, min(PANEL, count - index * PANEL),
-                        tagged_block(listed, block),
+                        tagged_block(listed, block), 1,
                     )
 
     cdef void offer_block(
-        self, const float* panel, const int32_t* rows, Py_ssize_t count, Selection block
+        self, const float* panel, const int32_t* rows, Py_ssize_t count, Selection block,
+        Py_ssize_t run_size,
     ) noexcept nogil:
         """Add the best of a block of centres to the lists of some rows, as other threads do."""
         cdef float lowest[SHORT_LIST][PANEL]
         cdef Py_ssize_t lane, row
         cdef const float* limits = panel + ROW_LIMIT * PANEL
         cdef uint32_t waiting = 0
-        self.sketcher.rank(panel, block, 1, &lowest[0][0], NULL)
+        self.sketcher.rank(panel, block, run_size, &lowest[0][0], NULL)
         for lane in range(count):
             if lowest[0][lane] < limits[lane]:
                 waiting |= 1u << lane

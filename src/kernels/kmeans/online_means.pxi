@@ -50,7 +50,7 @@ cdef class OnlineMeans(RunningMeans):
     cdef Previous* previous  # by member
     cdef Py_ssize_t task_size  # members that one call of `label` can take
     cdef Py_ssize_t n_kept  # floats that are worth keeping for a row from one visit to the next
-    cdef bint probes  # whether a row is compared only with the centres of some cells
+    cdef bint lists_together  # whether `list_together` must come between `open` and `label`
     cdef double margin_keep  # the factor of `largest_margin` in each step
 
     cdef int begin(self, Centres start, double magnitude) except -1 nogil:
@@ -64,9 +64,9 @@ cdef class OnlineMeans(RunningMeans):
     cdef void open(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t worker) noexcept nogil:
         """Begin on some members, whose visits are known. They are one task's."""
 
-    cdef int probe(self) except -1 nogil:
-        """If it `probes`, search the cells for all the members, between `open` and `label`."""
-        missing_override("OnlineMeans.probe")
+    cdef int list_together(self) except -1 nogil:
+        """Find the near centres of all the members, in tasks that split the centres."""
+        missing_override("OnlineMeans.list_together")
 
     cdef int follow_centres(self, bint regroups) except -1 nogil:
         """Bring any cells up to date with the splits or, if it `regroups`, with all the moves."""

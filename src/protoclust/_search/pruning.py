@@ -54,26 +54,25 @@ def make_nearest_search(
 
 
 def find_neighbours(
-    team: isa.kernels.Team,
-    leading: axes.Axes | None,
-    cells: Cells | None,
-    points: FloatArray,
-    count: int,
+    team: isa.kernels.Team, cells: Cells | None, points: FloatArray, count: int
 ) -> NDArray[np.int32]:
     """The numbers of each point's `count` nearest points, itself included.
 
     With `cells` like those of the points, it finds most of them.
     """
-    rows = isa.kernels.DenseRows(points)
-    loaded = isa.kernels.Centres(rows, len(points), team=team).load(points)
-    search: isa.kernels.ShortlistSearch
-    if cells:  # The limit of a far neighbour is loose, so it takes whole sketches and less reach.
+    kernels, rows = isa.kernels, isa.kernels.DenseRows(points)
+    if cells:  # The limit of a far neighbour is loose, so this takes whole sketches and less reach.
         options = count, len(cells.middles), cells.reach / 3, False
-        search = isa.kernels.PrunedSearch(rows, loaded, team, None, cells.quantized, *options)
+        loaded = kernels.Centres(rows, len(points), team=team).load(points)
+        search = kernels.PrunedSearch(rows, loaded, team, None, cells.quantized, *options)
+        found = search.label() is not None and (search.nearest_array, search.cost_array)
     else:
-        search = make_nearest_search(rows, loaded, team, count, leading)
-    search.label()
-    return search.nearest_array
+        magnitude = kernels.StatisticsPass(rows, team).compute()["values"]["largest"]
+        exact = kernels.NeighbourSearch(rows, rows, team, count, magnitude, False)
+        found = exact.find(rows.n_features >= kernels.LEAST_QUANTIZED_FEATURES) or False
+    if not found:
+        raise ValueError("X contains NaN or infinity: it was written to during the fit.")
+    return found[0]
 
 
 def _exact_search(

@@ -237,7 +237,7 @@ class Converge(Stage):
             lloyd = isa.kernels.Lloyd(passes, stats, self.rule, report)
             if settings.keeps_empty:
                 lloyd.keep_empty()
-            find = partial(find_neighbours, passes.team, axes, cells)
+            find = partial(find_neighbours, passes.team, cells)
             yield (
                 isa.kernels.SwapSearch(lloyd, self.swaps, restart.seed, find)
                 if self.swaps

@@ -29,6 +29,8 @@ def many_cores(many_threads, monkeypatch):
         (3000, 5, 12, {}),  # breathing
         (4000, 64, 128, {"init": "k-means++"}),  # seeding in bytes, and the pilot's axes
         (13_000, 8, 4200, {"effort": 0.25}),  # buckets in the sort, and locks on the errors
+        (4000, 40, 1100, {}),  # online steps that split the centres
+        (30_000, 6, 2100, {"assignment": "approximate", "effort": 0.5}),  # steps that split cells
     ],
 )
 def test_a_default_fit_has_the_same_bits_on_1_2_and_64_workers(

@@ -20,6 +20,7 @@ from protoclust.distances import nearest
 from protoclust.kmeans import tuning
 from protoclust.kmeans.base import probe_nearest
 from tests import reference
+from tests.kmeans.awkward import tight_groups
 from tests.kmeans.test_exactness import assert_same
 from tests.kmeans.test_online import embeddings
 
@@ -31,6 +32,7 @@ def at_small_k(monkeypatch):
     monkeypatch.setattr(tuning, "LEAST_PROBED_CENTRES", K)
     monkeypatch.setattr(tuning, "LEAST_PROBED_WORK", 0)
     monkeypatch.setattr(tuning, "IDLE_LANES", 0)
+    monkeypatch.setattr(tuning, "is_mostly_scoring", lambda *_: True)
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +160,15 @@ def test_near_duplicates_get_a_centre_for_each_group(X, assignment):
     labels = approximate(assignment=assignment).fit(rows).labels_.reshape(K, 20)
     assert len(set(labels[:, 0])) == K
     assert not np.ptp(labels, axis=1).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_few_but_costly_misses_make_the_rows_probe_further(seed):
+    """A row that misses its own tight group pays for a far one."""
+    X = tight_groups(K, 12, 3, seed)[0]
+    model = approximate().fit(X)
+    assert model._cells
+    assert model.inertia_ <= -1.005 * model.set_params(assignment="exact").score(X)
 
 
 def test_an_unknown_assignment_is_refused(X):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import bisect
+from bisect import bisect
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 from protoclust._engine import isa
 from protoclust._search.axes import Axes, Sketching
 
-_REACHES = 0.04 * 1.1 ** np.arange(44)  # The last exceeds 2, which would miss nothing.
+_REACHES = [0.04 * 1.1**step for step in range(44)]  # The last exceeds 2, which would miss nothing.
+_FIRST_REACH = 0.1  # of the exact search, which it only speeds up
+_TIE = 1 + 1e-6  # Under cosine, a row of zeros costs the same everywhere but for rounding.
 
 
 class Cells(NamedTuple):
@@ -56,34 +59,48 @@ def try_cells(
     n_cells: int,
     miss: float,
 ) -> Trial | None:
-    """Cells, with the least reach at which at most this share of a sample miss their centres."""
-    search = isa.kernels.PrunedSearch(sample, centres, team, *sketching, 0, n_cells, _REACHES[5])
-    if (labels := search.label()) is None:
+    """Cells with a reach at which a sample misses at most this share, as `_share_missed` counts."""
+    search = isa.kernels.PrunedSearch(sample, centres, team, *sketching, 0, n_cells, _FIRST_REACH)
+    if search.label() is None:
         return None
-    exact, scored = labels.copy(), {}
-    search.is_exact = False
+    exact, search.is_exact = _costs(search), False
 
-    def is_enough(reach: float) -> bool:
+    @cache
+    def probe(reach: float) -> tuple[float, float]:
+        """The share that is missed, and the centres that a row scores."""
         search.reach, before = reach, search.n_scored
-        missed = np.mean(search.label_again() != exact)
-        scored[reach] = (search.n_scored - before) / (sample.n_rows * centres.count)
-        return bool(missed <= miss)
+        search.label_again()
+        return _share_missed(_costs(search), exact), (search.n_scored - before) / sample.n_rows
 
-    place = bisect.bisect(_REACHES, False, key=is_enough)
+    place = bisect(_REACHES, False, key=lambda reach: probe(reach)[0] <= miss)
     if place == len(_REACHES):
         return None
-    reach = float(_REACHES[place])
-    origin, scale, middles = search.describe_cells()
-    basis, quantized = sketching
-    return Trial(Cells(basis, quantized, origin, scale, middles, reach), scored[reach])
+    # In few dimensions more reach costs almost nothing, and catches what the sample cannot show.
+    affordable = probe(_REACHES[place])[1] + n_cells / 2
+    while place + 1 < len(_REACHES) and probe(_REACHES[place + 1])[1] <= affordable:
+        place += 1
+    (basis, quantized), (origin, scale, middles) = sketching, search.describe_cells()
+    cells = Cells(basis, quantized, origin, scale, middles, _REACHES[place])
+    return Trial(cells, probe(cells.reach)[1] / centres.count)
 
 
-def missed_share(
+def check_cells(
     sample: isa.kernels.Rows, centres: isa.kernels.Centres, team: isa.kernels.Team, cells: Cells
 ) -> float:
-    """The share of a sample whose nearest centres lie in cells that they do not probe."""
+    """The share that a sample misses with these cells."""
     search = cells.search(sample, centres, team)
-    if (labels := search.label()) is None:
+    if search.label() is None:
         return 1
-    probed, search.is_exact = labels.copy(), True
-    return float(np.mean(search.label_again() != probed))
+    probed, search.is_exact = _costs(search), True
+    search.label_again()
+    return _share_missed(probed, _costs(search))
+
+
+def _costs(search: isa.kernels.Search) -> NDArray[np.float64]:
+    isa.kernels.LocalPasses(search).inertia(costs := np.empty(len(search.label_array)))
+    return costs
+
+
+def _share_missed(costs: NDArray[np.float64], exact: NDArray[np.float64]) -> float:
+    """The larger of two shares: of the rows that miss their centres, and of the cost that adds."""
+    return float(max(np.mean(costs > exact * _TIE), (costs - exact).sum() / (costs.sum() or 1)))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.jobs import Steps
-from protoclust._search.cells import Cells, count_cells, missed_share, try_cells
+from protoclust._search.cells import Cells, count_cells, check_cells, try_cells
 from protoclust._search.pruning import choose_sketching
 from protoclust.kmeans import seeds, tuning
-from protoclust.kmeans.sampling import draw_rows, subset
+from protoclust.kmeans.sampling import draw_rows, subset, weighs_all_alike
 from protoclust.kmeans.stages import Converge, Restart, Stage, describe
 
 Sample = tuple[isa.kernels.Rows, isa.kernels.Centres, isa.kernels.Team]
@@ -40,7 +42,7 @@ class Probe(Stage):
         rule["enough"], rule["max_iter"] = rule["enough"] - 1, rule["max_iter"] - 1
         solution = yield from replace(self.closing, rule=rule).solve(restart, problem, cells, True)
         if self.is_approximate:
-            cells = self._check_cells(restart, solution.centres, cells)
+            cells = self._keep_or_renew(restart, solution.centres, cells)
         last_cells = cells if self.is_approximate else None
         solution = solution._replace(**problem.evaluate(solution.centres, last_cells)._asdict())
         if solution.n_empty:
@@ -55,15 +57,19 @@ class Probe(Stage):
         trial = try_cells(*sample, sketching, n_cells, self.miss)
         return trial.cells if trial and trial.scored_share <= tuning.MOST_SCORED else None
 
-    def _check_cells(self, restart: Restart, centres: FloatArray, cells: Cells) -> Cells | None:
+    def _keep_or_renew(self, restart: Restart, centres: FloatArray, cells: Cells) -> Cells | None:
         """The same cells if they still serve the centres, which have moved, or else new ones."""
-        missed = missed_share(*draw_trial_sample(restart, centres, self.miss), cells)
+        missed = check_cells(*draw_trial_sample(restart, centres, self.miss), cells)
         return cells if missed <= tuning.MOST_MISS else self._find_cells(restart, centres)
 
 
 def draw_trial_sample(restart: Restart, centres: FloatArray, miss: float) -> Sample:
     """Rows enough to tell whether this share of them miss, with the centres and a team."""
     problem = restart.problem
-    size = min(int(tuning.MISSES_IN_TRIAL / miss), int(problem.stats["n_weighted"]))
-    sample = subset(problem, draw_rows(problem, size, restart.seed + seeds.PROBES))
+    n_rows, seed = problem.shape.n_rows, restart.seed + seeds.PROBES
+    size = min(int(tuning.MISSES_IN_TRIAL / miss), n_rows)
+    rows = np.random.default_rng(seed).choice(n_rows, size, replace=False)
+    if not weighs_all_alike(problem.stats):  # Every row needs a label, but heavy ones cost more.
+        rows = np.union1d(rows, draw_rows(problem, size // 2 + 1, seed))
+    sample = subset(problem, rows)
     return sample.rows, sample.make_centres(len(centres), centres), sample.team

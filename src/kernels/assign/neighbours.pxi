@@ -49,6 +49,7 @@ cdef inline void find_keys(
     """Fill in the keys of SIDE_BY_SIDE items. Each is summed in the order of `exact_cost`."""
     cdef Doubles sums[SIDE_BY_SIDE][STRAND_VECTORS]
     cdef Doubles a, b
+    cdef double strands[SIDE_BY_SIDE][STRANDS]
     cdef Py_ssize_t item, chunk, part, at
     cdef double total, value
     for item in range(SIDE_BY_SIDE):
@@ -61,7 +62,10 @@ cdef inline void find_keys(
                 a, b = load(row + at), load_wide(centres + items[item].index * width + at)
                 sums[item][part] = sums[item][part] + (a * b if by_product else (a - b) * (a - b))
     for item in range(SIDE_BY_SIDE):
-        total = sum_strands(sums[item])
+        for part in range(STRAND_VECTORS):
+            store(&strands[item][part * DOUBLE_LANES], sums[item][part])
+    for item in range(SIDE_BY_SIDE):
+        total = sum_strands(strands[item])
         for at in range(width // STRANDS * STRANDS, width):
             value = centres[items[item].index * width + at]
             total += row[at] * value if by_product else cost_term(EUCLIDEAN, row[at] - value)

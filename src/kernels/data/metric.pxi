@@ -30,11 +30,7 @@ cdef inline Reals observed(bint has_gaps, Reals terms) noexcept nogil:
     return maximum(terms, filled(terms, 0)) if has_gaps else terms
 
 
-cdef inline double sum_strands(const Doubles* sums) noexcept nogil:
-    cdef double strands[STRANDS]
-    cdef Py_ssize_t part
-    for part in range(STRAND_VECTORS):
-        store(&strands[part * DOUBLE_LANES], sums[part])
+cdef inline double sum_strands(const double* strands) noexcept nogil:
     return ((strands[0] + strands[1]) + (strands[2] + strands[3])) + (
         (strands[4] + strands[5]) + (strands[6] + strands[7])
     )
@@ -56,6 +52,7 @@ cdef inline double observed_cost(
     """
     cdef Doubles sums[STRAND_VECTORS]
     cdef Doubles differences
+    cdef double strands[STRANDS]
     cdef double term, total = 0
     cdef Py_ssize_t chunk, part, feature, n_chunks = n_features // STRANDS
     if n_chunks:
@@ -66,7 +63,9 @@ cdef inline double observed_cost(
                 feature = chunk * STRANDS + part * DOUBLE_LANES
                 differences = load_wide(row + feature) * splat(factor) - load_wide(centre + feature)
                 sums[part] = sums[part] + observed(has_gaps, cost_terms(metric, differences))
-        total = sum_strands(sums)
+        for part in range(STRAND_VECTORS):  # Passing `sums` on would keep them out of registers.
+            store(&strands[part * DOUBLE_LANES], sums[part])
+        total = sum_strands(strands)
     for feature in range(n_chunks * STRANDS, n_features):
         term = cost_term(metric, row[feature] * factor - centre[feature])
         total += 0 if has_gaps and term != term else term

@@ -61,7 +61,7 @@ cdef class Lister(Arena):
         """
         cdef Py_ssize_t row, place, index, block
         cdef Selection centres = self.sketcher.all_centres
-        for row in range(first, stop):
+        for row in range(first, stop if self.is_shared else first):
             self.probes.sketch(row)[ROW_LIMIT] = HUGE / 2
             for place in range(SHORT_LIST):
                 self.lists[row].estimates[place] = HUGE / 2
@@ -84,10 +84,17 @@ cdef class Lister(Arena):
     ) noexcept nogil:
         """Add the best of a block of centres to the lists of a panel's rows."""
         cdef float lowest[SHORT_LIST][PANEL]
-        cdef Py_ssize_t lane
+        cdef Py_ssize_t lane, place
+        cdef ShortList* listed
         self.sketcher.rank(self.probes.panel(index), block, run_size, &lowest[0][0], NULL)
         for lane in range(self.probes.count_in(index)):
-            self.add_best(index * PANEL + lane, block, &lowest[0][lane], HUGE / 2)
+            if block.centres != self.sketcher.all_centres.centres:
+                self.add_best(index * PANEL + lane, block, &lowest[0][lane], HUGE / 2)
+                continue
+            listed = self.lists + index * PANEL + lane  # The first block's best are the list.
+            for place in range(SHORT_LIST):
+                listed.estimates[place] = lowest[place][lane]
+                listed.centres[place] = place_of(block, lowest[place][lane])
 
     cdef inline void add_best(
         self, Py_ssize_t row, Selection block, const float* lowest, float limit

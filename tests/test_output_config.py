@@ -4,7 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn import config_context
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -64,8 +64,12 @@ def test_the_setting_of_an_estimator(output):
             assert_array_equal(model.assign(opened, 2).nearest, expected)
 
 
-def test_a_dask_frame():
-    model = KMeans(3, random_state=0).fit(NUMBERS)
-    expected = model.transform(NUMBERS)
-    found = model.set_output(transform="pandas").transform(dd.from_pandas(NUMBERS, npartitions=2))
-    assert_allclose(np.asarray(found), expected)
+@pytest.mark.parametrize("output", ["pandas", "polars"])
+def test_dask_rows_give_the_frame_that_is_asked_for(output):
+    frame = dd.from_pandas(NUMBERS, npartitions=2)
+    for lazy, rows in ((frame, NUMBERS), (frame.to_dask_array(), NUMBERS.to_numpy())):
+        model = KMeans(3, random_state=0).fit(rows)
+        with config_context(transform_output=output):
+            expected = model.transform(rows)
+            assert model.transform(lazy).equals(expected)
+        assert model.set_output(transform=output).transform(lazy).equals(expected)

@@ -246,6 +246,20 @@ def test_an_edited_estimator_is_refused_or_answers_for_every_row(name, path):
     assert n_refused
 
 
+def test_saving_many_objects_returns_to_python_often(tmp_path, monkeypatch):
+    """Only there does Ctrl-C take effect."""
+    model, dumps, seen = pc.KPrototypes(1).fit([["a"]]), json.dumps, []
+
+    def counting(header, default, **options):
+        return dumps(header, default=lambda item: seen.append(item) or default(item), **options)
+
+    model.cluster_centers_ = np.arange(50_000).astype(object)[:, None]
+    monkeypatch.setattr(json, "dumps", counting)
+    pc.save(model, tmp_path / "model.npz")
+    assert len(seen) == 3
+    assert (pc.load(tmp_path / "model.npz").cluster_centers_ == model.cluster_centers_).all()
+
+
 def test_loading_many_centres_makes_no_copy(tmp_path):
     model = pc.KMeans(1).fit(np.ones((1, 64), np.float32))
     model.cluster_centers_ = np.ones((100_000, 64), np.float32)

@@ -160,6 +160,21 @@ def test_a_stored_estimator_gives_the_outputs_of_its_release(release, name):
             assert_allclose(found[method], values, 1e-6, 1e-9, err_msg=method)
 
 
+@pytest.mark.parametrize("name", ["kmeans", "minibatch", "mixture", "lvq", "glvq"])
+def test_a_stored_estimator_reads_durations_in_their_own_unit_until_it_is_refitted(name, tmp_path):
+    model = reload(pc.load(FOLDER / f"{name}-1.npz"), tmp_path)
+    vars(model).pop("feature_names_in_", None)
+    minutes = np.asarray(MODELS[name][1]).round().astype(np.int64) + 9
+    durations, method = minutes.astype("m8[m]"), getattr(model, "transform", model.predict)
+    assert_array_equal(method(durations), method(minutes))
+    if "lvq" not in name:  # A map would be read in seconds.
+        np.save(tmp_path / "rows.npy", durations)
+        with pytest.raises(ValueError, match="astype"):
+            method(np.load(tmp_path / "rows.npy", mmap_mode="r"))
+    model.fit(durations, NAMES)
+    assert_array_equal(method(durations), method(60 * minutes))
+
+
 @pytest.mark.parametrize("name", ["minibatch", "lvq", "glvq"])
 def test_a_version_1_estimator_carries_on_as_in_the_release(name):
     rows = MODELS[name][1]

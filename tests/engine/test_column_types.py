@@ -85,6 +85,32 @@ def test_nulls_in_a_dictionary_are_missing(convert):
     assert_array_equal(check_matrix(convert(codes)), [[5], [np.nan], [7]])
 
 
+def test_nulls_in_a_dictionary_of_labels_or_weights_are_refused():
+    column, X = pa.chunked_array([pa.array([1, None, 2]).dictionary_encode()]), np.eye(3)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        LVQ().fit(X, column)
+    with pytest.raises(ValueError, match="sample_weight contains NaN"):
+        KMeans(1).fit(X, sample_weight=column)
+
+
+@pytest.mark.parametrize("convert", [FRAMES["pyarrow"], FRAMES["pandas"]])
+def test_categories_of_durations_or_dates_are_not_their_ticks(convert):
+    waits, days = (
+        convert(pa.table({"c": pa.array([1500, None], kind).dictionary_encode()}))
+        for kind in (pa.duration("ms"), pa.timestamp("ms"))
+    )
+    assert_array_equal(check_matrix(waits), [[1.5], [np.nan]])
+    with pytest.raises(TypeError, match=r"'c'.* dates"):
+        check_matrix(days)
+
+
+def test_durations_are_seconds_in_a_map_and_in_a_start(tmp_path):
+    np.save(tmp_path / "X.npy", X := np.array([[1, 2], [3, 4]], "timedelta64[m]"))
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    assert KMeans(1).fit(mapped).cluster_centers_.tolist() == [[120, 180]]
+    assert GaussianMixture(means_init=X[:1], max_iter=0).fit(mapped).means_.tolist() == [[60, 120]]
+
+
 @frames
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
 def test_durations_are_seconds(convert, unit):

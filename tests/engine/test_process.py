@@ -95,14 +95,14 @@ def test_running_out_of_memory_raises():
     script = """
 import re, resource, numpy as np
 from protoclust import GaussianMixture, KMeans, metrics
-X = np.random.default_rng(0).random((400_000, 20))
+X = np.random.default_rng(0).random((100_000, 20))
 calls = [
-    lambda: KMeans(400, max_iter=2, random_state=0, n_jobs=1).fit(X),
+    lambda: KMeans(100, max_iter=2, random_state=0, n_jobs=1).fit(X),
     lambda: KMeans(9, metric="manhattan", max_iter=2, random_state=0, n_jobs=1).fit(X),
     lambda: metrics.adjusted_rand_score(np.arange(10**6), np.arange(10**6), n_jobs=1),
 ]
 for call in calls:
-    for spare in (0, 1, 3, 8, 15, 2000):
+    for spare in (0, 1, 2, 4, 8, 2000):
         size = 1024 * int(re.findall(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[0])
         resource.setrlimit(resource.RLIMIT_AS, (size + spare * 2**20, -1))
         try:

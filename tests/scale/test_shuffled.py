@@ -103,6 +103,16 @@ def test_labels_can_be_assigned_beside_empty_partitions(model, tmp_path):
         assert_array_equal(found.cluster, model.predict(found[XY]))
 
 
+def test_weights_and_labels_of_files_whose_partitions_dask_joins(tmp_path):
+    dd.from_pandas(TABLE, npartitions=6).to_parquet(tmp_path)
+    frame = dd.read_parquet(tmp_path)
+    model = KMeans(2, init=[[0, 0], [20, 20]])
+    model.fit(dd.from_pandas(TABLE[XY], npartitions=2), sample_weight=frame["w"])
+    assert_allclose(model.cluster_centers_, MEANS[::2])
+    labels = model.predict(frame[XY]).to_dask_array().compute_chunk_sizes()
+    assert_array_equal(labels[-3:], model.predict(TABLE[XY])[-3:])
+
+
 @pytest.mark.parametrize("settings", [{}, {"init": "random", "n_init": 1, "refine": False}])
 def test_no_bound_or_sample_outlives_its_chunk(recomputed, settings):
     rows = da.from_array(TABLE[[*XY, "w"]].to_numpy(), (300, 3))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protoclust._data.block_base import Block, Blocks, compute_together, is_dask, kept, make_block
+from protoclust._data.frames import read_matrix
 from protoclust._data.validation import FloatArray, as_plain, check_weights, stored_type
 
 __all__ = [
@@ -51,17 +52,19 @@ class ConvertedBlocks(Blocks):
 
     is_mapped = True
 
-    def __init__(self, X: NDArray[Any], sample_weight: Any, n_jobs: int | None) -> None:
+    def __init__(
+        self, X: NDArray[Any], stored: Any, sample_weight: Any, n_jobs: int | None
+    ) -> None:
         self._X, self._n_jobs = X, n_jobs
         self._weights = check_weights(sample_weight, len(X), n_jobs)
-        self.shape, self.stored = X.shape, stored_type(X.dtype)
+        self.shape, self.stored = X.shape, stored
 
     def __iter__(self) -> Iterator[Block]:
         step = max(_MAPPED_BLOCK_BYTES // (self.shape[1] * self.stored.itemsize), 1)
         for start in range(0, self.shape[0], step):
             rows = slice(start, start + step)
             weights = None if self._weights is None else self._weights[rows]
-            yield make_block(self._X[rows], weights, start, self._n_jobs, self.stored)
+            yield make_block(read_matrix(self._X[rows]), weights, start, self._n_jobs, self.stored)
 
     def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
         return [task(block, *arguments) for block in self]
@@ -76,7 +79,7 @@ class ConvertedBlocks(Blocks):
         return joined
 
     def take(self, indices: NDArray[np.intp]) -> FloatArray:
-        return as_plain(self._X[indices], self.stored)
+        return as_plain(read_matrix(self._X[indices]), self.stored)
 
 
 def is_mapped(X: Any) -> bool:
@@ -95,6 +98,7 @@ def as_blocks(X: Any, sample_weight: Any, n_jobs: int | None, *, keep: bool) -> 
 
         return DaskBlocks(X, sample_weight, keep)
     if is_mapped(X) and X.ndim == 2 and X.size:
-        readable = X.dtype == stored_type(X.dtype) and X.flags.c_contiguous and X.flags.aligned
-        return None if readable else ConvertedBlocks(X, sample_weight, n_jobs)
+        stored = stored_type(read_matrix(X[:0]).dtype)
+        if not (X.dtype == stored and X.flags.c_contiguous and X.flags.aligned):
+            return ConvertedBlocks(X, stored, sample_weight, n_jobs)
     return None

@@ -103,8 +103,7 @@ def _share_partitions(X: Any, other: Any) -> bool:
     """Whether both are computed, partition by partition, from the same DataFrame."""
     if not (_is_frame(X) and _is_frame(other) and other.ndim == 1):
         return False
-    expressions = require("dask.dataframe.dask_expr._expr", "dask")
-    return bool(expressions.are_co_aligned(X.expr, other.expr))
+    return bool(require("dask.dataframe.api", "dask").are_co_aligned(X.expr, other.expr))
 
 
 def _pair(rows: Any, weights: Any) -> tuple[Any, Any]:
@@ -121,10 +120,8 @@ def _cut_array(X: Any, optimize: bool) -> Chunks:
     if not isinstance(dask_array.utils.meta_from_array(X), np.ndarray):
         raise TypeError("The chunks of a Dask array must be dense NumPy arrays.")
     X = X.rechunk({1: -1})
-    rows, like = (
-        list(X.to_delayed(optimize).ravel()),
-        read_chunk(np.empty((0, X.shape[1]), X.dtype)),
-    )
+    rows = list(X.to_delayed(optimize).ravel())
+    like = read_chunk(np.empty((0, X.shape[1]), X.dtype))
     return Chunks(X, rows, list(X.chunks[0]), like, [None] * len(rows))
 
 
@@ -167,13 +164,5 @@ def _measure_partition(partition: Any, place: int) -> tuple[int, Any]:
 
 def _as_array(collection: Any) -> Any:
     """A Dask array, or a Series of numbers, as an array whose chunks have known sizes."""
-    if not _is_frame(collection):
-        is_known = not np.isnan(collection.shape).any()
-        return collection if is_known else collection.copy().compute_chunk_sizes()
-    frame, read = _as_frame(collection), dask.delayed(read_chunk)
-    chunks = _cut_frame(frame, frame.to_delayed())
-    parts = [
-        dask_array.from_delayed(read(rows), (size, chunks.like.shape[1]), float)
-        for rows, size in zip(chunks.rows, chunks.sizes, strict=True)
-    ]
-    return dask_array.concatenate(parts)[:, 0 if collection.ndim == 1 else slice(None)]
+    array = collection.astype(float).to_dask_array() if _is_frame(collection) else collection
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array

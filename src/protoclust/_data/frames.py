@@ -18,16 +18,15 @@ from narwhals.dependencies import (
     is_pandas_dataframe,
     is_pandas_like_dataframe,
     is_polars_dataframe,
-    is_polars_series,
     is_pyarrow_chunked_array,
 )
 from numpy.typing import NDArray
 
+from protoclust._data.columns import to_numpy
 from protoclust._data.kinds import Kind, kind_of_cells, kind_of_type
 from protoclust._data.labels import is_missing
 from protoclust._data.tensors import from_tensor
 from protoclust._data.vectors import find_lists, may_hold_lists, read_vectors
-from protoclust._engine.extras import require
 
 _SECOND = np.timedelta64(1, "s")
 
@@ -62,7 +61,7 @@ def read_columns(frame: Any) -> list[Any]:
 def kind_of(column: Any) -> Kind:
     """What a column holds. Text that spells vectors counts as the lists that it stands for."""
     declared = kind_of_type(column.type if is_pyarrow_chunked_array(column) else column.dtype)
-    kind = declared or kind_of_cells(_to_numpy(column))
+    kind = declared or kind_of_cells(to_numpy(column))
     return Kind.NESTED if kind is Kind.TEXT and find_lists(column) is not None else kind
 
 
@@ -97,10 +96,12 @@ def read_numbers(column: Any, complaint: str) -> NDArray[Any]:
     """
     if is_plain_number(getattr(column, "dtype", None)):
         return np.asarray(column)
-    if (kind := kind_of(column)) in (Kind.DATES, Kind.NESTED):
+    if (kind := kind_of(column)) is Kind.CATEGORIES:  # which may stand for dates or durations
+        kind = kind_of_type((column := to_numpy(column, as_numbers=True)).dtype) or kind
+    if kind in (Kind.DATES, Kind.NESTED):
         advice = " To cluster a column of vectors, pass it alone." * (kind is Kind.NESTED)
         raise TypeError(f"{complaint}: it holds {kind}, not real numbers.{advice}")
-    values = _to_numpy(column, as_numbers=True)
+    values = to_numpy(column, as_numbers=True)
     if values.dtype.kind == "c":
         raise TypeError(f"{complaint}: it holds {values.dtype}, not real numbers.")
     try:
@@ -117,7 +118,7 @@ def read_numbers(column: Any, complaint: str) -> NDArray[Any]:
 
 def read_cells(column: Any) -> Any:
     """A column's own values, in a form that `labels.factorize` takes."""
-    return column if hasattr(column, "factorize") else _to_numpy(column)
+    return column if hasattr(column, "factorize") else to_numpy(column)
 
 
 def is_plain_number(dtype: Any) -> bool:
@@ -128,38 +129,6 @@ def is_plain_number(dtype: Any) -> bool:
 def common_float_type(*types: Any) -> type[np.floating[Any]]:
     """float32 if that is what NumPy promotes these types to, and otherwise float64."""
     return np.float32 if types and np.result_type(*types) == np.float32 else np.float64
-
-
-def decode_arrow(column: Any) -> Any:
-    """An Arrow column with each value stored plainly, and not by a dictionary or in runs."""
-    arrow, kind = require("pyarrow", "cli"), column.type
-    if arrow.types.is_run_end_encoded(kind):
-        return decode_arrow(require("pyarrow.compute", "cli").run_end_decode(column))
-    if not arrow.types.is_dictionary(kind):
-        return column
-    if kind.value_type == arrow.string_view():  # polars writes these, and Arrow cannot index them.
-        column = column.cast(arrow.dictionary(kind.index_type, arrow.large_string()))
-    return column.cast(column.type.value_type)
-
-
-def _to_numpy(column: Any, as_numbers: bool = False) -> NDArray[Any]:
-    """Unless it is read `as_numbers`, no two values of a column are rounded to one."""
-    if is_polars_series(column):
-        is_wide = column.dtype.is_decimal() or str(column.dtype).endswith("Int128")
-        if is_wide and as_numbers:  # By way of text, each becomes the nearest float.
-            column = column.cast(str).cast(float)
-        elif not as_numbers and column.dtype.is_integer() and (is_wide or column.null_count()):
-            return np.array(column.to_list(), object)
-        return np.asarray(column.to_numpy())
-    if is_pyarrow_chunked_array(column):
-        column = decode_arrow(column)  # Arrow's own conversion loses a dictionary's nulls.
-        if as_numbers and str(column.type).startswith("decimal"):
-            column = column.cast("string").cast("float64")
-        elif not as_numbers and re.match("u?int", str(column.type)) and column.null_count:
-            return np.array(column.to_pylist(), object)
-        return np.asarray(column.to_numpy())
-    cells: NDArray[Any] = np.asanyarray(column)
-    return cells
 
 
 def _to_seconds(durations: NDArray[Any]) -> NDArray[np.float64]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protoclust._data.columns import to_numpy
 from protoclust._engine import isa
 from protoclust._engine.threads import make_team
 
@@ -57,7 +58,7 @@ def check_labels(labels: Any, name: str) -> Any:
     if np.ma.is_masked(labels):
         raise ValueError(f"{name} has masked values. Drop or fill them first.")
     if not hasattr(labels, "factorize"):
-        array = np.asarray(labels)
+        array = np.asarray(to_numpy(labels))
         # From a list, NumPy would spell 1 and "1" alike, and round integers beyond int64.
         is_lossy = isinstance(labels, (list, tuple)) and array.dtype.kind in "fSU"
         labels = np.array(labels, object) if is_lossy else array

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
-from protoclust._data.tensors import from_tensor
+from protoclust._data.frames import read_matrix
 from protoclust._data.validation import as_plain, check_unmasked, is_narrow
 
 
@@ -16,7 +16,7 @@ def check_shaped(
     name: str, values: Any, shape: tuple[int, ...], dtype: Any = np.float64, *, finite: bool = True
 ) -> NDArray[np.float64]:
     """Return real `values` of this shape, finite if `finite`, as a plain array of `dtype`."""
-    if np.shape(values := from_tensor(values)) != shape:
+    if np.shape(values := read_matrix(values, name)) != shape:
         raise ValueError(f"{name} should have the shape {shape}, but has {np.shape(values)}.")
     if type(values) is not np.ndarray or not (values.dtype.kind == "f" or is_narrow(values.dtype)):
         check_unmasked(values, name)

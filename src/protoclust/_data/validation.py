@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from protoclust._data.frames import column_names, is_plain_number, read_matrix
+from protoclust._data.frames import column_names, is_plain_number, read_cells, read_matrix
 from protoclust._data.tensors import from_tensor
 from protoclust._engine import isa
 from protoclust._engine.threads import make_team
@@ -84,14 +84,14 @@ def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def record_features(estimator: Any, X: Any, matrix: Matrix) -> None:
     """Note X's columns on `estimator`. Call it last, so that a failed fit changes nothing."""
-    names = _plain_names(X)
-    if names is None:
+    if (names := _plain_names(X)) is None:
         validate_data(estimator, _heading(X), skip_check_array=True)
-        return
-    estimator.n_features_in_ = matrix.shape[1]
-    vars(estimator).pop("feature_names_in_", None)
+    else:
+        estimator.n_features_in_ = matrix.shape[1]
+        vars(estimator).pop("feature_names_in_", None)
     if names:
         estimator.feature_names_in_ = np.array(names, object)
+    estimator._keeps_time_unit = False
 
 
 def check_features(
@@ -101,6 +101,8 @@ def check_features(
     fitted = vars(estimator)
     if "n_features_in_" not in fitted:
         check_is_fitted(estimator)
+    if _needs_own_unit(fitted, X) and isinstance(X, np.ndarray):
+        X = X.astype(np.int64) + np.where(np.isnat(X), np.nan, 0)
     if (names := column_names(X)) is not None:  # Wrong names explain more than a later error.
         check_columns(estimator, X, len(names))
     matrix = check_matrix(
@@ -113,7 +115,8 @@ def check_features(
 
 def check_columns(estimator: Any, X: Any, n_features: int) -> None:
     """Raise unless X, whose rows are not read, has the fitted estimator's columns."""
-    fitted = vars(estimator)
+    if _needs_own_unit(fitted := vars(estimator), X):
+        raise ValueError("A model from 0.2.0 or earlier knows no unit: pass X.astype('int64').")
     expected = (fitted.get("n_features_in_"), list(fitted.get("feature_names_in_", ())))
     names = _plain_names(X)
     # scikit-learn's message says more, but older versions see the names only of pandas' frames.
@@ -125,6 +128,12 @@ def check_columns(estimator: Any, X: Any, n_features: int) -> None:
     if (n_features, names) != expected:
         heading = np.empty((1, n_features)) if column_names(X) is None else _heading(X)
         validate_data(estimator, heading, reset=False, skip_check_array=True)
+
+
+def _needs_own_unit(fitted: dict[str, Any], X: Any) -> bool:
+    """Whether X is an array of durations or dates, and the model comes from an older file."""
+    dtype = getattr(X, "dtype", None) if fitted.get("_keeps_time_unit") else None
+    return isinstance(dtype, np.dtype) and dtype.kind in "mM"
 
 
 def _first_difference(names: list[str], expected: list[str]) -> str:
@@ -156,7 +165,7 @@ def check_weights(sample_weight: Any, n_rows: int, n_jobs: int | None = 1) -> We
     if not (type(weights) is np.ndarray and is_plain_number(weights.dtype)):
         check_unmasked(weights, "sample_weight")
         options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}
-        weights = check_array(weights, dtype=np.float64, **options)
+        weights = check_array(read_cells(weights), dtype=np.float64, **options)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
     weights = as_plain(weights, np.float64)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -142,7 +143,10 @@ class CentreModel(Clusterer):
     def transform(self, X: Any) -> Any:
         """Each row's distance to each centre, under the model's metric."""
         problem, centres = self._make_problem(X, None)
-        return problem.map_rows(distances, np.empty((0, len(centres)), problem.dtype), centres)
+        table = problem.map_rows(distances, np.empty((0, len(centres)), problem.dtype), centres)
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        is_framed = is_dask(table) and (output or get_config()["transform_output"]) != "default"
+        return table.compute() if is_framed else table  # `set_output` asks for a frame in memory.
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the objective of the labels of `predict`, so higher is better. `y` is ignored."""

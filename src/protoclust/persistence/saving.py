@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections import Counter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from protoclust.persistence.state import get_state, is_ours
 
 # A member costs a tenth of a millisecond, so past this many, small arrays share theirs.
 _MOST_OWN_MEMBERS, _MOST_PACKED_BYTES = 50, 2**16
+# `json.dumps` looks for Ctrl-C only when it calls its `default`, so some items are made to need it.
+_ITEMS_AT_ONCE = 2**14
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -46,7 +49,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "written_by": protoclust.__version__,
         "model": _encode(model, arrays, type(model).__name__),
     }
-    text = json.dumps(header, allow_nan=False).encode()
+    text = json.dumps(header, allow_nan=False, default=lambda item: item.value).encode()
     if len(text) > MOST_HEADER_BYTES:
         raise ValueError(f"The model's parameters and text take over {MOST_HEADER_BYTES} bytes.")
     with replacing(path) as temporary, open(temporary, "wb") as file:
@@ -79,7 +82,10 @@ def _encode(value: Any, arrays: _Arrays, place: str) -> Any:
     """JSON for `value`. Every object in it has one key, which says what it stands for."""
 
     def each(values: Any) -> list[Any]:
-        return [_encode(item, arrays, place) for item in values]
+        items = [_encode(item, arrays, place) for item in values]
+        pauses = slice(_ITEMS_AT_ONCE, None, _ITEMS_AT_ONCE)
+        items[pauses] = [SimpleNamespace(value=item) for item in items[pauses]]
+        return items
 
     if value is None or type(value) in (str, int, bool):
         return value

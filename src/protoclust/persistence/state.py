@@ -89,7 +89,9 @@ def _has_converged(stored: dict[str, Any]) -> bool:
     return bool(stored["n_iter_"] < stored["max_iter"] and not is_cut)
 
 
-_LLOYD = {"converged_": _has_converged}
+# Up to 0.2.0, a `timedelta64` or `datetime64` array was read as numbers in its own unit.
+_TIME = {"_keeps_time_unit": True}
+_LLOYD = _TIME | {"converged_": _has_converged}
 _FEATURES = "n_features_in_ feature_names_in_"
 _CLUSTERS = f"{_FEATURES} cluster_centers_ labels_ inertia_ n_iter_"
 _PROTOTYPES = f"{_FEATURES} prototypes_ prototype_labels_ classes_ n_iter_ _state"
@@ -139,6 +141,7 @@ CLASSES = {
             f"{_CLUSTERS} n_steps_ _history _n_unchecked _seed",
             renamed={"_history": "_masses"},
             added={"metric": "euclidean"},
+            learned=_TIME,
         ),
     ),
     "KPrototypes": (
@@ -149,10 +152,12 @@ CLASSES = {
             learned=_LLOYD,
         ),
     ),
-    "LVQ": ("lvq", State(_PROTOTYPES, inner={"_state": _KOHONEN_TRAINING})),
+    "LVQ": ("lvq", State(_PROTOTYPES, learned=_TIME, inner={"_state": _KOHONEN_TRAINING})),
     "GLVQ": (
         "lvq",
-        State(f"{_PROTOTYPES} relevance_ components_", inner={"_state": _GLVQ_TRAINING}),
+        State(
+            f"{_PROTOTYPES} relevance_ components_", learned=_TIME, inner={"_state": _GLVQ_TRAINING}
+        ),
     ),
     "GaussianMixture": (
         "mixture",
@@ -160,12 +165,12 @@ CLASSES = {
             f"{_FEATURES} weights_ means_ covariances_ precisions_ precisions_cholesky_ "
             "converged_ n_iter_ lower_bound_ lower_bounds_",
             added={"allow_missing": False},
-            learned={"reg_covar_": lambda stored: stored["reg_covar"]},
+            learned=_TIME | {"reg_covar_": lambda stored: stored["reg_covar"]},
         ),
     ),
     "MinkovDM": (
         "distances",
-        State(f"{_FEATURES} classes_ is_categorical_ categories_ shares_ means_"),
+        State(f"{_FEATURES} classes_ is_categorical_ categories_ shares_ means_", added=_TIME),
     ),
     "TableModel": (
         "tables",

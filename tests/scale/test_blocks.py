@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, worker_client
 from numpy.testing import assert_allclose, assert_array_equal
 
 from protoclust import GaussianMixture, KMeans
-from protoclust._data import block_base, blocks
+from protoclust._data import block_sources, blocks
 from protoclust._data.dask_blocks import DaskBlocks, _Call
 
 rng = np.random.default_rng(0)
@@ -42,7 +42,7 @@ def assert_same(rows, data, weights=None, lazy_weights=None, **settings):
     assert_array_equal(model.predict(data), expected.labels_)
     assert_allclose(model.transform(data), expected.transform(rows), rtol=1e-4)
     assert model.score(data, sample_weight=weights_given) == -expected.inertia_
-    assert not block_base._kept
+    assert not blocks._kept
     return model
 
 
@@ -74,14 +74,14 @@ def mapped(folder, rows):
 @pytest.mark.parametrize("settings", [*SETTINGS, {"metric": "manhattan"}])
 @pytest.mark.parametrize("form", ["f4", "f2", "i2", ">f4", "fortran"])
 def test_memory_maps(tmp_path, monkeypatch, form, settings):
-    monkeypatch.setattr(blocks, "_MAPPED_BLOCK_BYTES", 150_000)
+    monkeypatch.setattr(block_sources, "_MAPPED_BLOCK_BYTES", 150_000)
     rows = np.asfortranarray(X) if form == "fortran" else X.astype(form)
     assert_same(rows, mapped(tmp_path, rows), **settings)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2"])
 def test_a_memory_map_is_never_read_whole(tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr(blocks, "_MAPPED_BLOCK_BYTES", 2**23)
+    monkeypatch.setattr(block_sources, "_MAPPED_BLOCK_BYTES", 2**23)
     rows = mapped(tmp_path, rng.random((200_000, 96), np.float32).astype(dtype))
     tracemalloc.start()
     KMeans(3, max_iter=2, random_state=0, n_jobs=1, precompute_distances=False).fit(rows).predict(
@@ -103,7 +103,7 @@ def test_dask_arrays(chunks, weights, settings):
 @pytest.mark.parametrize("form", ["full", "tied", "diag", "spherical"])
 @pytest.mark.parametrize("dtype", ["f8", "f4", "f2"])
 def test_mixtures(tmp_path, monkeypatch, form, dtype):
-    monkeypatch.setattr(blocks, "_MAPPED_BLOCK_BYTES", 150_000)
+    monkeypatch.setattr(block_sources, "_MAPPED_BLOCK_BYTES", 150_000)
     rows = X.astype(dtype)
     assert_same_mixture(rows, mapped(tmp_path, rows), form)
     assert_same_mixture(rows, da.from_array(rows, ((1, 0, 19_000, 999), 5)), form)
@@ -166,7 +166,7 @@ def test_masked_values_are_refused_wherever_they_are(tmp_path, model):
 
 def test_blocks_and_arguments_that_arrive_unaligned():
     buffers = []
-    block = block_base.make_block(X, WEIGHTS, 0, 1, X.dtype)
+    block = blocks.make_block(X, WEIGHTS, 0, 1, X.dtype)
     sent = pickle.dumps(
         (block, _Call(len, ({"centres": X[:3]},), {})), 5, buffer_callback=buffers.append
     )
@@ -227,7 +227,7 @@ class TestOnACluster:
 
         monkeypatch.setattr(DaskBlocks, "total", kill_and_total)
         assert assert_same(X, da.from_array(X, 7001), init=X[:6], tol=0).n_iter_ > 4
-        assert not any(client.run(lambda: len(block_base._kept)).values())
+        assert not any(client.run(lambda: len(blocks._kept)).values())
 
 
 @pytest.mark.filterwarnings("ignore")

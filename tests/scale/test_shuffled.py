@@ -21,7 +21,7 @@ from protoclust import (
     fit_many,
     metrics,
 )
-from protoclust._data import block_base, dask_blocks
+from protoclust._data import blocks, dask_blocks
 from protoclust.distances import MinkovDM
 
 rng = np.random.default_rng(0)
@@ -125,7 +125,7 @@ def test_no_bound_or_sample_outlives_its_chunk(recomputed, settings):
     values, labels = dask.compute(rows, model.labels_)
     means = pd.DataFrame(values[values[:, 2] > 0, :2]).groupby(labels[values[:, 2] > 0]).mean()
     assert_allclose(model.cluster_centers_, means, atol=0.05)
-    assert not block_base._kept
+    assert not blocks._kept
 
 
 def test_a_steady_order_keeps_its_bits_when_chunks_are_computed_again(recomputed):

@@ -1,33 +1,96 @@
-"""Rows that no kernel can read in one piece, served as C-contiguous float blocks."""
+"""A block of rows, and what every source of blocks can do."""
 
 from __future__ import annotations
 
 import mmap
-import operator
+import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import reduce
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._data.block_base import Block, Blocks, compute_together, is_dask, kept, make_block
-from protoclust._data.frames import read_matrix
-from protoclust._data.validation import FloatArray, as_plain, check_weights, stored_type
-
-__all__ = [
-    "Block",
-    "Blocks",
-    "OneBlock",
-    "as_blocks",
-    "compute_together",
-    "is_dask",
-    "is_mapped",
-    "kept",
-]
+from protoclust._data.validation import FloatArray, Weights, as_plain, check_weights, float_type
 
 T = TypeVar("T")
-_MAPPED_BLOCK_BYTES = 32 * 2**20
+
+# What tasks in this process keep from pass to pass, by session and then by any key. Anything here
+# may vanish with its worker, so a task must be able to do without it.
+_kept: dict[str, dict[Any, Any]] = {}
+
+
+class Block(NamedTuple):
+    """Rows and weights that the kernels can read. Only `make_block` makes one."""
+
+    X: FloatArray
+    weights: Weights
+    first_row: int
+    n_jobs: int | None  # the threads that a task on this block may use
+    checksum: int = 0  # of the rows and weights in their order, if they may be computed again
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrays that come back from the disk or the network may be unaligned.
+        return make_block, (*self[:4], self.X.dtype, self.checksum)
+
+
+def make_block(
+    X: Any, weights: Any, first_row: int, n_jobs: int | None, dtype: Any, checksum: int = 0
+) -> Block:
+    """The gate that every block passes: it converts and aligns, and refuses masked values."""
+    weights = None if weights is None else as_plain(weights, np.float64, "sample_weight")
+    return Block(as_plain(X, dtype), weights, first_row, n_jobs, checksum)
+
+
+class Blocks(ABC):
+    """Checked rows and weights. No block is empty."""
+
+    shape: tuple[int, int]
+    stored: np.dtype[Any]  # the type of the blocks
+    is_mapped = False
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The float type of the results."""
+        return float_type(self.stored)
+
+    @abstractmethod
+    def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
+        """`task(block, *arguments)` for each block, in order."""
+
+    @abstractmethod
+    def total(self, task: Callable[..., T], *arguments: Any) -> T:
+        """The sum, by `+`, of what `map` would list."""
+
+    @abstractmethod
+    def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
+        """The arrays that `task` returns, end to end: lazily, where the rows are lazy.
+
+        `like` has their type and their shape but for the number of rows.
+        """
+
+    def in_one_order(self, work: Callable[[], T]) -> T:
+        """`work()`, during which each row keeps its number. It may have to be started twice."""
+        return work()
+
+    def take(self, indices: NDArray[np.intp]) -> FloatArray:
+        """Some rows, as an array."""
+        wanted, order = np.unique(indices, return_inverse=True)
+        return np.concatenate(self.map(_take, wanted))[order]
+
+    @contextmanager
+    def session(self) -> Iterator[str]:
+        """A name under which tasks may keep things, through `kept`, until the context ends."""
+        name = uuid4().hex
+        try:
+            yield name
+        finally:
+            self._everywhere(_forget, name)
+
+    def _everywhere(self, function: Callable[[str], None], argument: str) -> None:
+        function(argument)
 
 
 class OneBlock(Blocks):
@@ -47,39 +110,17 @@ class OneBlock(Blocks):
         return task(self.block, *arguments)
 
 
-class ConvertedBlocks(Blocks):
-    """A memory map of another type or layout, converted a block at a time on every pass."""
+def kept(session: str) -> dict[Any, Any]:
+    return _kept.setdefault(session, {})
 
-    is_mapped = True
 
-    def __init__(
-        self, X: NDArray[Any], stored: Any, sample_weight: Any, n_jobs: int | None
-    ) -> None:
-        self._X, self._n_jobs = X, n_jobs
-        self._weights = check_weights(sample_weight, len(X), n_jobs)
-        self.shape, self.stored = X.shape, stored
+def _forget(session: str) -> None:
+    _kept.pop(session, None)
 
-    def __iter__(self) -> Iterator[Block]:
-        step = max(_MAPPED_BLOCK_BYTES // (self.shape[1] * self.stored.itemsize), 1)
-        for start in range(0, self.shape[0], step):
-            rows = slice(start, start + step)
-            weights = None if self._weights is None else self._weights[rows]
-            yield make_block(read_matrix(self._X[rows]), weights, start, self._n_jobs, self.stored)
 
-    def map(self, task: Callable[..., T], *arguments: Any) -> list[T]:
-        return [task(block, *arguments) for block in self]
-
-    def total(self, task: Callable[..., T], *arguments: Any) -> T:
-        return reduce(operator.add, (task(block, *arguments) for block in self))
-
-    def map_rows(self, task: Callable[..., Any], like: NDArray[Any], *arguments: Any) -> Any:
-        joined = np.empty((self.shape[0], *like.shape[1:]), like.dtype)
-        for block in self:
-            joined[block.first_row : block.first_row + len(block.X)] = task(block, *arguments)
-        return joined
-
-    def take(self, indices: NDArray[np.intp]) -> FloatArray:
-        return as_plain(read_matrix(self._X[indices]), self.stored)
+def _take(block: Block, wanted: NDArray[np.intp]) -> FloatArray:
+    start, stop = np.searchsorted(wanted, [block.first_row, block.first_row + len(block.X)])
+    return block.X[wanted[start:stop] - block.first_row]
 
 
 def is_mapped(X: Any) -> bool:
@@ -89,16 +130,13 @@ def is_mapped(X: Any) -> bool:
     return isinstance(X, mmap.mmap)
 
 
-def as_blocks(X: Any, sample_weight: Any, n_jobs: int | None, *, keep: bool) -> Blocks | None:
-    """X as blocks, or None if it belongs in one piece. `keep` says that many passes will follow."""
-    if isinstance(X, Blocks):
-        return X
-    if is_dask(X):
-        from protoclust._data.dask_blocks import DaskBlocks
+def is_dask(X: Any) -> bool:
+    return "dask" in sys.modules and hasattr(X, "__dask_graph__")
 
-        return DaskBlocks(X, sample_weight, keep)
-    if is_mapped(X) and X.ndim == 2 and X.size:
-        stored = stored_type(read_matrix(X[:0]).dtype)
-        if not (X.dtype == stored and X.flags.c_contiguous and X.flags.aligned):
-            return ConvertedBlocks(X, stored, sample_weight, n_jobs)
-    return None
+
+def compute_together(*arguments: Any) -> tuple[Any, ...]:
+    """The arguments, with any Dask collections computed at once, so that rows stay paired."""
+    if "dask" not in sys.modules or not (lazy := list(filter(is_dask, arguments))):
+        return arguments
+    computed = iter(sys.modules["dask"].compute(*lazy))
+    return tuple(next(computed) if is_dask(each) else each for each in arguments)

@@ -50,11 +50,11 @@ class Table:
 
     def numbers(self, position: int) -> NDArray[np.floating[Any]]:
         """A numeric column, with NaN in its missing cells. float32 stays float32."""
-        complaint = f"{self._title(position)} is neither numeric nor listed as categorical"
+        complaint = f"{self.title(position)} is neither numeric nor listed as categorical"
         cells = frames.read_numbers(self.columns[position], complaint)
         numbers = cells.astype(frames.common_float_type(cells.dtype), copy=False)
         if np.isinf(numbers).any():
-            raise ValueError(f"{self._title(position)} contains infinity.")
+            raise ValueError(f"{self.title(position)} contains infinity.")
         return numbers
 
     def learn_codes(self, position: int) -> tuple[NDArray[np.int32], list[Any]]:
@@ -95,7 +95,7 @@ class Table:
         try:
             codes, distinct = factorize(frames.read_cells(self.columns[position]))
         except TypeError as error:
-            raise TypeError(f"{self._title(position)} cannot hold categories. {error}") from None
+            raise TypeError(f"{self.title(position)} cannot hold categories. {error}") from None
         return codes, [_plain(value) for value in distinct]
 
     def _position(self, item: Any) -> int:
@@ -106,7 +106,7 @@ class Table:
             return self.names.index(item)
         raise ValueError(f"categorical lists {item!r}, which is not a column of X.")
 
-    def _title(self, position: int) -> str:
+    def title(self, position: int) -> str:
         return f"Column {position if self.names is None else self.names[position]!r} of X"
 
 

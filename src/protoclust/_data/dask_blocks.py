@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from protoclust._data.block_base import Block, Blocks, make_block
+from protoclust._data.blocks import Block, Blocks, make_block
 from protoclust._data.dask_chunks import cut, map_chunks, read_chunk
 from protoclust._data.validation import check_weights, stored_type
 from protoclust._engine.extras import require

@@ -15,7 +15,7 @@ import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 from numpy.typing import NDArray
 
-from protoclust._data.block_base import is_dask
+from protoclust._data.blocks import is_dask
 from protoclust._data.frames import read_matrix
 from protoclust._data.validation import check_weights
 from protoclust._data.vectors import may_hold_lists

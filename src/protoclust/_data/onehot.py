@@ -132,8 +132,7 @@ def _require_cells(
 ) -> tuple[NDArray[Any], Weights]:
     known, shares = known_cells(cells, is_known, weights)
     if not len(known):
-        name = position if table.names is None else table.names[position]
-        raise ValueError(f"Column {name!r} of X has only missing values. Leave it out.")
+        raise ValueError(f"{table.title(position)} has only missing values. Leave it out.")
     return known, shares
 
 

@@ -18,7 +18,8 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from protoclust._data.blocks import OneBlock, as_blocks, is_dask
+from protoclust._data.block_sources import as_blocks
+from protoclust._data.blocks import OneBlock, is_dask
 from protoclust._data.frames import column_names
 from protoclust._data.rows import METRICS, check_statistics, widened
 from protoclust._data.validation import (

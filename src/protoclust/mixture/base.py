@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from protoclust._data.blocks import Blocks, OneBlock, as_blocks
+from protoclust._data.block_sources import as_blocks
+from protoclust._data.blocks import Blocks, OneBlock
 from protoclust._data.frames import column_names
 from protoclust._data.shapes import check_shaped
 from protoclust._data.validation import FloatArray, check_columns, check_features, check_matrix

@@ -13,7 +13,7 @@ from tests.kmeans.test_two_level import K, at_small_k  # noqa: F401
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("flag", ["--approximate", ""])
 def test_rows_get_nearly_their_nearest_clusters(run, metric, flag):
-    np.save("rows.npy", X := embeddings(6000, 24).astype(np.float32))
+    np.save("rows.npy", X := embeddings(9000, 16).astype(np.float32))
     assert not run(f"fit rows.npy -k {K} --metric {metric} {flag} --model m.npz -o fit.npy").code
     centres = protoclust.load("m.npz").scaled_centres()
     exact = nearest(X, centres, metric, n_nearest=3)[0]

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from protoclust.kmeans.options import Settings, check_options
 from protoclust.kmeans.pilot import Pilot
 from protoclust.kmeans.plan import Planner
-from protoclust.kmeans.probing import Probe
 from protoclust.kmeans.sizes import Limits
 from protoclust.kmeans.stages import BestOf, Converge, IfSeparate, OneFeature, Sample, Seed
 from protoclust.kmeans.tuning import UNLIMITED, Shape
+from protoclust.kmeans.two_level import TwoLevel
 
 ORDINARY = Pilot(cost=1, spread=2, boundary_share=0.5, has_bytes=True)
 SEPARATE = Pilot(cost=1, spread=20, boundary_share=0.05)
@@ -49,18 +49,19 @@ def flattened(stages):
 @pytest.mark.parametrize(
     ("shape", "parameters", "expected"),
     [
-        ((300_000, 384, 4096), {}, "Seed Online Probe"),
+        ((300_000, 384, 4096), {}, "Seed Online TwoLevel"),
         ((300_000, 384, 1024), {}, "Seed Online Converge"),
         ((300_000, 384, 4096), {"tol": 0}, "Seed Online Converge"),
         ((3_000_000, 2, 4096), {}, "Seed Online Converge"),
-        ((3_000_000, 2, 4096), {"is_approximate": True}, "Seed Online Probe"),
-        ((300_000, 384, 4096), {"init": np.empty(0), "is_approximate": True}, "Seed Probe"),
-        ((300_000, 384, 4096), {"init": "k-means++"}, "Sample Seed Online Probe"),
+        ((3_000_000, 2, 4096), {"is_approximate": True}, "Seed Online Converge"),
+        ((3_000_000, 2, 65_536), {}, "Seed Online TwoLevel"),
+        ((300_000, 384, 4096), {"init": np.empty(0), "is_approximate": True}, "Seed TwoLevel"),
+        ((300_000, 384, 4096), {"init": "k-means++"}, "Sample Seed Online TwoLevel"),
         ((300_000, 384, 4096), {"pilot": TOO_TIGHT}, "Sample Seed Breathe Converge"),
         ((300_000, 384, 4096), {"metric": "manhattan"}, "Sample Seed Breathe Converge"),
         ((300_000, 384, 4096), {"fill": np.zeros(384)}, "Sample Seed Breathe Converge"),
         ((300_000, 384, 4096), {"refine": False}, "Sample Seed Converge"),
-        ((300_000, 384, 4096), {"refine": True}, "Seed Online Probe Reseed Online Probe"),
+        ((300_000, 384, 4096), {"refine": True}, "Seed Online TwoLevel Reseed Online TwoLevel"),
         ((300_000, 384, 4096), {"init": np.empty(0)}, "Seed Converge"),
         ((500_000, 16, 100), {}, "Seed Online Converge"),
         ((500_000, 16, 100), {"pilot": SEPARATE}, "Sample Seed Breathe IfSeparate"),
@@ -101,7 +102,7 @@ def test_every_search_ends_with_the_swap_search(shape, parameters):
     assume(stages[0] != Sample(None) or not isinstance(stages[1], OneFeature))  # the optimum
     last = stages[-1]
     ends = (last.then[-1], last.otherwise[-1]) if isinstance(last, IfSeparate) else (last,)
-    assert all((end.closing if isinstance(end, Probe) else end).swaps for end in ends)
+    assert all((end.closing if isinstance(end, TwoLevel) else end).swaps for end in ends)
 
 
 @given(shape=shapes, parameters=problems)

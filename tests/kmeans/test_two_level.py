@@ -1,5 +1,6 @@
 """Two-level search: its kernel against NumPy, and the promises of approximate assignment."""
 
+import copy
 import pickle
 
 import dask.array as da
@@ -32,6 +33,7 @@ def at_small_k(monkeypatch):
     monkeypatch.setattr(tuning, "LEAST_PROBED_CENTRES", K)
     monkeypatch.setattr(tuning, "LEAST_PROBED_WORK", 0)
     monkeypatch.setattr(tuning, "IDLE_LANES", 0)
+    monkeypatch.setattr(tuning, "MOST_SCORED", 0.8)
     monkeypatch.setattr(tuning, "is_mostly_scoring", lambda *_: True)
 
 
@@ -86,6 +88,7 @@ def test_the_default_fit_probes_and_still_labels_exactly(X, monkeypatch, capsys)
     assert_array_equal(model.labels_, cdist(X, model.cluster_centers_).argmin(1))
     assert_array_equal(model.predict(X), model.labels_)
     assert model.inertia_ == -model.score(X)
+    assert not model.converged_
     assert (
         0.99 < np.mean(model.set_params(assignment="approximate").predict(X) == model.labels_) < 1
     )
@@ -117,8 +120,8 @@ def test_threads_types_maps_and_dask_give_the_same_bits(
 def test_the_cells_are_saved_and_follow_edited_centres(X, tmp_path):
     model = approximate().fit(X)
     protoclust.save(model, tmp_path / "model.npz")
-    for copy in (protoclust.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
-        assert_array_equal(copy.predict(X), model.labels_)
+    for loaded in (protoclust.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(loaded.predict(X), model.labels_)
     model.cluster_centers_[7] = X[-1]
     assert model.predict(X[-1:]) == 7
 
@@ -126,16 +129,54 @@ def test_the_cells_are_saved_and_follow_edited_centres(X, tmp_path):
 def test_several_nearest_centres_are_mostly_found(X):
     model = approximate().fit(X)
     exact = nearest(X, model.cluster_centers_, n_nearest=3)[0]
-    assert np.mean(probe_nearest(model, X, 3) == exact) > 0.98
+    found = probe_nearest(model, X, 3)
+    assert np.mean(found == exact) > 0.98
+    assert_array_equal(found[:, 0], model.labels_)
     assert probe_nearest(model.set_params(assignment="exact"), X, 3) is None
 
 
-def test_a_given_start_is_iterated_by_probes(X):
+def test_a_given_start_is_iterated_by_probes(X, monkeypatch):
+    monkeypatch.setattr(tuning, "has_room_for_bounds", lambda shape: False)
     exact, probed = KMeans(K, init=X[:K]).fit(X), approximate(init=X[:K]).fit(X)
     assert_array_equal(probed.predict(X), probed.labels_)
     assert np.mean(probed.labels_ == nearest(X, probed.cluster_centers_)[0]) > 0.99
     assert probed.inertia_ == pytest.approx(exact.inertia_, rel=0.01)
-    assert approximate(init=X[:K], max_iter=1).fit(X).n_iter_ == 1
+    start = X[:K] + 100 * (np.arange(K) < 5)[:, None]
+    once = approximate(init=start, max_iter=1, keep_empty=True).fit(X)
+    assert once.n_iter_ == 1
+    assert once.inertia_ == pytest.approx(
+        KMeans(K, init=start, max_iter=1, keep_empty=True).fit(X).inertia_, rel=0.01
+    )
+
+
+def test_where_bounds_pay_a_given_start_gets_the_exact_centres(X):
+    model = approximate(init=X[:K]).fit(X)
+    assert_array_equal(model.cluster_centers_, KMeans(K, init=X[:K]).fit(X).cluster_centers_)
+    assert model._cells
+
+
+@pytest.mark.parametrize("n_rows", [K, 2 * K, 5 * K])
+def test_new_rows_get_their_centres_though_the_clusters_are_tiny(X, n_rows):
+    model, new = approximate().fit(X[:n_rows]), X[5 * K :]
+    assert np.mean(model.predict(new) == nearest(new, model.cluster_centers_)[0]) >= 0.99
+
+
+def test_rows_of_no_weight_get_their_centres_too(X):
+    model = approximate().fit(X, sample_weight=np.arange(len(X)) % 10 == 0)
+    assert np.mean(model.labels_ == nearest(X, model.cluster_centers_)[0]) >= 0.99
+
+
+def test_cells_are_not_used_for_what_they_were_not_made_for(X):
+    model = approximate().fit(X)
+    for change in ({"metric": "cosine"}, {"allow_missing": True}):
+        changed = copy.copy(model).set_params(**change)
+        expected = nearest(X, model.cluster_centers_, changed.metric)[0]
+        assert_array_equal(changed.predict(X), expected)
+    model._cells["reach"] = -1
+    with pytest.raises(ValueError, match="damaged"):
+        model.predict(X)
+    model.cluster_centers_ = model.cluster_centers_[:200]
+    assert_array_equal(model.predict(X), nearest(X, model.cluster_centers_)[0])
 
 
 @pytest.mark.parametrize(

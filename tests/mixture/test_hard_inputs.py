@@ -173,7 +173,7 @@ def test_one_thread_can_lift_the_limit_that_another_set_on_blas():
     with ThreadPoolExecutor(1) as pool:
         before, limit = threadpool_info(), serial_blas(100)
         pool.submit(limit.__enter__).result()
-        with limit:
+        with serial_blas(100):
             pool.submit(limit.__exit__, None, None, None).result()
         assert threadpool_info() == before
 

@@ -50,5 +50,5 @@ def test_the_result_prints_renders_and_becomes_a_frame(monkeypatch):
 
 
 def test_a_wrong_option_is_named():
-    with pytest.raises(TypeError, match="'n_clusters' is none of the options: balanced, by"):
+    with pytest.raises(TypeError, match="'n_clusters' is none of the options: approximate, bal"):
         cluster_table(frame(), n_clusters=3)

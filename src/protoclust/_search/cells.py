@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -26,6 +27,14 @@ class Cells(NamedTuple):
     scale: float
     middles: NDArray[np.float32]
     reach: float
+
+    def check(self, n_features: int) -> Cells:
+        """The same cells, which may come from a damaged file."""
+        shape = (n_features, n_features) if self.basis is None else np.shape(self.basis)
+        shapes = np.shape(self.origin), shape[1:], np.shape(self.middles)[1:]
+        if shapes != ((n_features,), (n_features,), shape[:1]) or not self.reach >= _REACHES[0]:
+            raise ValueError('The cells of this model are damaged. Set assignment="exact".')
+        return self
 
     def search(
         self,
@@ -58,45 +67,51 @@ def try_cells(
     sketching: Sketching,
     n_cells: int,
     miss: float,
+    second_miss: float | None = None,
 ) -> Trial | None:
-    """Cells with a reach at which a sample misses at most this share, as `_share_missed` counts."""
+    """Cells with a reach at which a sample misses at most this share, as `_share_missed` counts.
+
+    A row of the fit has drawn its centre towards itself, and so finds it more easily than a new row
+    would. Its second nearest centre stands in for the nearest of a new row, and with `second_miss`
+    at most that share may miss it.
+    """
     search = isa.kernels.PrunedSearch(sample, centres, team, *sketching, 0, n_cells, _FIRST_REACH)
-    if search.label() is None:
+    if not (probe := _make_prober(search)):
         return None
-    exact, search.is_exact = _costs(search), False
-
-    @cache
-    def probe(reach: float) -> tuple[float, float]:
-        """The share that is missed, and the centres that a row scores."""
-        search.reach, before = reach, search.n_scored
-        search.label_again()
-        return _share_missed(_costs(search), exact), (search.n_scored - before) / sample.n_rows
-
+    (basis, quantized), (origin, scale, middles) = sketching, search.describe_cells()
+    cells = Cells(basis, quantized, origin, scale, middles, _FIRST_REACH)
     place = bisect(_REACHES, False, key=lambda reach: probe(reach)[0] <= miss)
+    if second_miss and (second := _make_prober(cells.search(sample, centres, team, 2))):
+        place = bisect(_REACHES, False, place, key=lambda reach: second(reach)[0] <= second_miss)
     if place == len(_REACHES):
         return None
     # In few dimensions more reach costs almost nothing, and catches what the sample cannot show.
     affordable = probe(_REACHES[place])[1] + n_cells / 2
     while place + 1 < len(_REACHES) and probe(_REACHES[place + 1])[1] <= affordable:
         place += 1
-    (basis, quantized), (origin, scale, middles) = sketching, search.describe_cells()
-    cells = Cells(basis, quantized, origin, scale, middles, _REACHES[place])
-    return Trial(cells, probe(cells.reach)[1] / centres.count)
+    return Trial(cells._replace(reach=_REACHES[place]), probe(_REACHES[place])[1] / centres.count)
 
 
-def check_cells(
-    sample: isa.kernels.Rows, centres: isa.kernels.Centres, team: isa.kernels.Team, cells: Cells
-) -> float:
-    """The share that a sample misses with these cells."""
-    search = cells.search(sample, centres, team)
+def _make_prober(search: isa.kernels.PrunedSearch) -> Callable[[float], tuple[float, float]] | None:
+    """For a reach: the share that the search's rows miss, and how many centres a row scores."""
+    search.is_exact = True
     if search.label() is None:
-        return 1
-    probed, search.is_exact = _costs(search), True
-    search.label_again()
-    return _share_missed(probed, _costs(search))
+        return None
+    exact, search.is_exact = _costs(search), False
+
+    @cache
+    def probe(reach: float) -> tuple[float, float]:
+        search.reach, before = reach, search.n_scored
+        search.label_again()
+        return _share_missed(_costs(search), exact), (search.n_scored - before) / len(exact)
+
+    return probe
 
 
-def _costs(search: isa.kernels.Search) -> NDArray[np.float64]:
+def _costs(search: isa.kernels.ShortlistSearch) -> NDArray[np.float64]:
+    """Each row's cost from the last of the centres that it was to find."""
+    if search.cost_array is not None:
+        return search.cost_array[:, -1].copy()
     isa.kernels.LocalPasses(search).inertia(costs := np.empty(len(search.label_array)))
     return costs
 

@@ -98,7 +98,7 @@ def distances(problem: LocalProblem, centres: FloatArray) -> FloatArray:
 
 
 def probe_nearest(model: CentreModel, X: Any, count: int) -> NDArray[np.int32] | None:
-    """Each row's nearest centres in the cells that it probes. None if `predict` is exact."""
+    """Each row's label, and then the nearest others that it finds. None if `predict` is exact."""
     if not (cells := model._probed_cells()):
         return None
     problem, centres = model._make_problem(X, None)
@@ -106,10 +106,11 @@ def probe_nearest(model: CentreModel, X: Any, count: int) -> NDArray[np.int32] |
 
 
 def _probe_nearest(part: LocalProblem, centres: FloatArray, cells: Cells, count: int) -> Any:
+    labels = part.label(centres, cells)[:, None]
     search = cells.search(part.rows, part.make_centres(len(centres), centres), part.team, count)
-    if search.label() is None:
-        part.label(centres)  # This raises, and names the cause.
-    return search.nearest_array
+    search.label()  # It probes further for several centres, so its first may not be the label.
+    others = np.argsort(search.nearest_array == labels, axis=1, kind="stable")[:, :-1]
+    return np.hstack([labels, np.take_along_axis(search.nearest_array, others, axis=1)])
 
 
 class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -166,12 +167,17 @@ class CentreModel(Clusterer):
         self.n_iter_, self.converged_ = solution.n_iter, solution.converged
         self._n_distances = solution.n_distances
         if "assignment" in vars(self):
-            self._cells = solution.cells and solution.cells._asdict()
+            made_for = {"metric": self.metric, "n_centres": len(solution.centres)}
+            self._cells = solution.cells and solution.cells._asdict() | made_for
         return self
 
     def _probed_cells(self) -> Cells | None:
-        """The cells of the fit, if it had any and `assignment` allows them."""
-        return Cells(**self._cells) if self._cells and self._is_approximate() else None
+        """The cells of the fit, if it had any and they still serve this model's parameters."""
+        if not (self._cells and self._is_approximate()) or self.allow_missing:
+            return None
+        stored, (k, d) = self._cells.copy(), self._centres().shape
+        serves = (stored.pop("metric", None), stored.pop("n_centres", None)) == (self.metric, k)
+        return Cells(**stored).check(d) if serves else None
 
     def _centres(self) -> FloatArray:
         if "cluster_centers_" not in vars(self):

@@ -21,10 +21,10 @@ from protoclust._search.cells import count_cells, try_cells
 from protoclust._search.choice import bounds_budget
 from protoclust.kmeans import tuning
 from protoclust.kmeans.local import LocalProblem
-from protoclust.kmeans.probing import draw_trial_sample
 from protoclust.kmeans.problem import Indices, Problem
 from protoclust.kmeans.sampling import in_memory, subset
 from protoclust.kmeans.stages import Restart, Stage
+from protoclust.kmeans.two_level import draw_trial_sample
 
 
 @dataclass(frozen=True)

@@ -28,12 +28,12 @@ class PilotSize(NamedTuple):
 
 
 class Pilot(NamedTuple):
-    """Costs are those of the kernels, and means over the last rows of the sample, its probes."""
+    """Costs are those of the kernels, and means over the last rows of the sample, its queries."""
 
     centres: FloatArray | None = None  # if they are seeded
     cost: float = 0  # from the nearest centre
     spread: float = 0  # the cost from the middle of the rows
-    boundary_share: float = 0  # of the probes, whose second centre is almost as near as their first
+    boundary_share: float = 0  # of the queries, whose second centre is almost as near as the first
     axes: axes.Axes | None = None  # the leading ones, in order
     basis: axes.Axes | None = None  # of the fewest of them that find nearly the nearest centres
     has_bytes: bool = False  # whether this instruction set scores these rows faster as bytes
@@ -45,13 +45,13 @@ def take_pilot(problem: Problem, size: PilotSize, seed: int) -> Steps[Pilot]:
     seed, k = seed + seeds.PILOT, problem.shape.n_clusters
     sample, seeded = subset(problem, draw_rows(problem, size.n_rows, seed)), None
     rows, is_cosine = sample.X.astype(sample.dtype, copy=False), problem.settings.metric == "cosine"
-    probes, centres = rows[-tuning.PILOT_PROBES :], rows[: min(k, tuning.PILOT_CENTRES)]
+    queries, centres = rows[-tuning.PILOT_QUERIES :], rows[: min(k, tuning.PILOT_CENTRES)]
     if size.is_seeded:
         placed = sample.make_centres(k)
         yield isa.kernels.KMeansPlusPlus(sample.rows, placed, sample.team, sample.stats, seed)
         seeded = placed.to_array()
-        probes, centres = rows[-tuning.BOUNDARY_PROBES :], seeded[: tuning.PILOT_CENTRES]
-    costs = _measure(probes, centres, sample)
+        queries, centres = rows[-tuning.BOUNDARY_QUERIES :], seeded[: tuning.PILOT_CENTRES]
+    costs = _measure(queries, centres, sample)
     pilot = Pilot(
         seeded,
         cost=float(costs[:, 0].mean()),
@@ -61,28 +61,28 @@ def take_pilot(problem: Problem, size: PilotSize, seed: int) -> Steps[Pilot]:
     )
     if not size.n_axes:
         return pilot
-    probes = probes[: tuning.PILOT_PROBES]
-    points = map(unit_length, (centres, probes)) if is_cosine else (centres, probes)
-    with serial_blas(probes.shape[1]):  # The number of threads must not change a bit of the axes.
-        centres, probes = axes.standardize(*points)
-        leading = axes.principal_axes(np.concatenate([centres, probes]), size.n_axes, sample.team)
+    queries = queries[: tuning.PILOT_QUERIES]
+    points = map(unit_length, (centres, queries)) if is_cosine else (centres, queries)
+    with serial_blas(queries.shape[1]):  # The number of threads must not change a bit of the axes.
+        centres, queries = axes.standardize(*points)
+        leading = axes.principal_axes(np.concatenate([centres, queries]), size.n_axes, sample.team)
         basis = axes.fewest_axes(
-            centres, probes, leading, tuning.AXES_STEP, tuning.AXES_EXCESS, sample.team
+            centres, queries, leading, tuning.AXES_STEP, tuning.AXES_EXCESS, sample.team
         )
     return pilot._replace(axes=leading, basis=basis)
 
 
 def boundary_share(sample: LocalProblem, centres: FloatArray) -> float:
     """The share of the rows whose second centre is almost as near as their first."""
-    probes = sample.X[:: -(-sample.shape.n_rows // tuning.BOUNDARY_PROBES)]
-    return _boundary_share(_measure(probes, centres, sample))
+    queries = sample.X[:: -(-sample.shape.n_rows // tuning.BOUNDARY_QUERIES)]
+    return _boundary_share(_measure(queries, centres, sample))
 
 
-def _measure(probes: Matrix, centres: Matrix, sample: LocalProblem) -> FloatArray:
-    """Each probe's costs from the centres, with the least two first."""
+def _measure(queries: Matrix, centres: Matrix, sample: LocalProblem) -> FloatArray:
+    """Each query's costs from the centres, with the least two first."""
     is_cosine = sample.settings.metric == "cosine"
     metric = "cosine" if is_cosine else "euclidean"
-    found = pairwise_distances(probes, centres, metric, n_jobs=sample.team.size)
+    found = pairwise_distances(queries, centres, metric, n_jobs=sample.team.size)
     lengths = np.partition(found, 1, axis=1).astype(np.float64)
     return 2 * lengths if is_cosine else lengths**2
 

@@ -18,7 +18,6 @@ from protoclust.kmeans.balancing import Balance
 from protoclust.kmeans.online import Online
 from protoclust.kmeans.options import Options, Settings
 from protoclust.kmeans.pilot import Pilot, PilotSize
-from protoclust.kmeans.probing import Probe
 from protoclust.kmeans.sampling import weighs_all_alike
 from protoclust.kmeans.sizes import Limits
 from protoclust.kmeans.stages import (
@@ -34,6 +33,7 @@ from protoclust.kmeans.stages import (
     describe,
 )
 from protoclust.kmeans.tuning import UNLIMITED, Shape
+from protoclust.kmeans.two_level import TwoLevel
 
 Stages = tuple[Stage, ...]
 
@@ -66,7 +66,7 @@ class Planner:
         fits = 1 / tuning.FLOAT32_RANGE < self.stats["values"]["largest"] < tuning.FLOAT32_RANGE
         if not (self.options.name and fits and (may_search or self._may_balance_online())):
             return PilotSize()
-        n_rows = min(k, tuning.PILOT_CENTRES) + tuning.PILOT_PROBES
+        n_rows = min(k, tuning.PILOT_CENTRES) + tuning.PILOT_QUERIES
         is_seeded = bool(size) and may_search and not self._has_many_centres()
         if size and is_seeded:
             n_rows = max(min(size // 4, tuning.PILOT_PER_CENTRE * k), 4 * k)
@@ -80,7 +80,7 @@ class Planner:
         elif refines and options.name:
             stages = self._search(pilot)
         else:
-            stages = *self._start("k-means++"), self._probe(Converge(self._rule()))
+            stages = *self._start("k-means++"), self._in_two_levels(Converge(self._rule()))
         if refines and options.refine is True:
             stages += Reseed(), *self._thorough(pilot)
         is_exact = stages[0] == Sample(None) and isinstance(stages[1], OneFeature)
@@ -110,7 +110,9 @@ class Planner:
         if d <= tuning.FEW_FEATURES and self.shape.with_rows(size).work <= tuning.TINY_WORK:
             search = (BestOf(math.ceil(tuning.FEW_FEATURE_STARTS * effort), search),)
         is_small = self.shape.work <= tuning.SMALL_WORK
-        closing = self._probe(self._close(tuning.n_after_breathing(effort), speculates=is_small))
+        closing = self._in_two_levels(
+            self._close(tuning.n_after_breathing(effort), speculates=is_small)
+        )
         if is_online and size and not is_small:
             closing = IfSeparate((closing,), self._search_online(pilot, effort, splits=False))
         return Sample(size), *search, closing
@@ -118,14 +120,14 @@ class Planner:
     def _search_online(self, pilot: Pilot, effort: float, splits: bool = True) -> Stages:
         speculates = splits and pilot.boundary_share < tuning.CURVED
         closing = self._close(tuning.n_closing(self.shape, effort), speculates)
-        return self._online(pilot, effort, splits), self._probe(closing)
+        return self._online(pilot, effort, splits), self._in_two_levels(closing)
 
     def _one_feature(self) -> Stages:
         (n, _, k, _, _), effort = self.shape, self.options.effort
         is_exact = effort >= 1 and n <= tuning.MOST_EXACT_ROWS
         n_cuts = n if is_exact else k * max(int(tuning.CUTS_PER_CLUSTER * effort**2), 4)
         sample = Sample(tuning.MOST_SORTED_ROWS // 2 if n > tuning.MOST_SORTED_ROWS else None)
-        optimum = OneFeature(min(n_cuts, tuning.MOST_CELLS // k))
+        optimum = OneFeature(min(n_cuts, tuning.MOST_ENTRIES // k))
         closing = self._close(UNLIMITED if effort >= 1 else 1)
         # Only a coreset or very unequal weights can hide a swap from the dynamic program.
         is_sound = not sample.size and weighs_all_alike(self.stats)
@@ -158,7 +160,9 @@ class Planner:
         if is_tiny:
             count = min(tuning.TINY_WORK // Shape(n, d, k, n * d).work, tuning.MOST_FRESH_STARTS)
             stages += Sample(None), BestOf(count, (Seed("k-means++"), breathe))
-        return *stages, self._probe(self._close() if self.options.name else Converge(self._rule()))
+        return *stages, self._in_two_levels(
+            self._close() if self.options.name else Converge(self._rule())
+        )
 
     def _balanced(self, pilot: Pilot, limits: Limits) -> Stages:
         if not self.options.name:
@@ -197,18 +201,19 @@ class Planner:
         n_epochs = effort * tuning.n_epochs(self.shape)
         splits = splits and k > tuning.FEW_CENTRES and not tuning.is_wide(self.shape)
         sketching, miss = Sketching(pilot.basis, has_bytes), 0.0
-        if self._may_probe() and tuning.is_mostly_scoring(self.shape, pilot.basis):
+        is_large = self.shape.work >= tuning.LEAST_PROBED_WORK
+        if is_large and self._may_probe() and tuning.is_mostly_scoring(self.shape, pilot.basis):
             miss = min(tuning.ONLINE_MISS / effort, tuning.MOST_ONLINE_MISS)
         return Online(n_epochs, n_visits, size, sketching, splits, miss)
 
-    def _probe(self, closing: Converge) -> Stage:
-        """Over many iterations, exact passes gain as much from their bounds as probing does."""
-        is_approximate = self.options.is_approximate and not self.settings.allow_missing
+    def _in_two_levels(self, closing: Converge) -> Stage:
         is_short = bool(self.options.name) and closing.rule["enough"] <= tuning.FEW_PASSES
-        is_wanted = is_approximate or (is_short and self.shape.n_features > tuning.TREE_FEATURES)
-        if is_wanted and self.settings.tol and self._may_probe():
-            return Probe(closing, tuning.CLOSING_MISS, is_approximate)
-        return closing
+        is_approximate = self.options.is_approximate and not self.settings.allow_missing
+        is_quicker = is_short or (is_approximate and not tuning.has_room_for_bounds(self.shape))
+        iterates = is_quicker and self.shape.work >= tuning.LEAST_PROBED_WORK
+        may_probe = self._may_probe() and self.settings.tol and not tuning.suits_tree(self.shape)
+        is_wanted = may_probe and (iterates or is_approximate)
+        return TwoLevel(closing, iterates, is_approximate) if is_wanted else closing
 
     def _close(self, enough: int = UNLIMITED, speculates: bool = False) -> Converge:
         """Lloyd's algorithm and the swap search."""
@@ -233,7 +238,7 @@ class Planner:
     def _suits_one_feature(self) -> bool:
         (n, d, k, _, _), settings = self.shape, self.settings
         is_plain = d == 1 and settings.metric != "cosine" and not settings.one_hot
-        return is_plain and k * min(n, tuning.LEAST_CUTS_PER_CLUSTER * k) <= tuning.MOST_CELLS
+        return is_plain and k * min(n, tuning.LEAST_CUTS_PER_CLUSTER * k) <= tuning.MOST_ENTRIES
 
     def _may_search_online(self) -> bool:
         (_, d, k, _, _), settings = self.shape, self.settings
@@ -248,8 +253,7 @@ class Planner:
         has_means = settings.metric != "manhattan" and not settings.one_hot
         is_plain = has_means and settings.fill is None and not shape.is_sparse
         is_plain &= shape.n_features <= tuning.MOST_PROBED_FEATURES
-        is_large = shape.work >= tuning.LEAST_PROBED_WORK or self.options.is_approximate
-        return is_plain and is_large and shape.n_clusters >= tuning.LEAST_PROBED_CENTRES
+        return is_plain and shape.n_clusters >= tuning.LEAST_PROBED_CENTRES
 
     def _may_balance_online(self) -> bool:
         k = self.shape.n_clusters

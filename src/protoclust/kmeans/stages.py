@@ -225,7 +225,7 @@ class Converge(Stage):
     def solve(
         self, restart: Restart, problem: Problem, cells: Cells | None = None, updates: bool = False
     ) -> Steps[Solution]:
-        """If it `updates`, the centres move once more after the last pass."""
+        """If it `updates`, the centres move once more, and the caller must label the rows again."""
         settings, stats, axes = problem.settings, problem.stats, restart.pilot.axes
         is_short = min(self.rule["enough"], settings.max_iter) <= tuning.FEW_PASSES
         start, most = restart.take_centres(), None if self.swaps else settings.max_iter

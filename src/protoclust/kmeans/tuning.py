@@ -69,7 +69,7 @@ BOUNDARY_RATIO, SEPARATE, OVERLAPPING = 1.1, 0.015, 0.15
 LEAST_COST_SHARE, LEAST_LENGTH_SHARE, FLOAT32_RANGE = 1e-4, 1e-11, 1e25
 
 # The pilot takes under a tenth of a fit with these sizes. [tokens, blobs]
-PILOT_PER_CENTRE, PILOT_CENTRES, PILOT_PROBES, BOUNDARY_PROBES = 32, 1024, 128, 1024
+PILOT_PER_CENTRE, PILOT_CENTRES, PILOT_QUERIES, BOUNDARY_QUERIES = 32, 1024, 128, 1024
 AXES_STEP, AXES_EXCESS = 32, 0.01  # the loss, of the gap from the nearest to the tenth centre
 
 # The online search. [the nine workloads]
@@ -80,12 +80,10 @@ WINDOW_BYTES = 2**23, 2**27  # the least and the most rows to fetch at once [map
 
 # Two-level search. [contexts at k = 4,096 to 65,536]
 LEAST_PROBED_CENTRES, LEAST_PROBED_WORK = 2048, 1e10  # With less, the trials cost what it saves.
-TREE_FEATURES = 5  # With no more, exact passes by a k-d tree are as quick.
 MOST_PROBED_FEATURES = 2**15  # Products of more bytes could overflow.
-# The share of the rows that may miss their nearest centres: in the online search at effort 1, in
-# the closing passes, and at worst under `assignment="approximate"`, which promises 1%.
-ONLINE_MISS, CLOSING_MISS, MOST_MISS = 0.02, 0.005, 0.0075
-MOST_ONLINE_MISS = 0.1  # at any effort
+# The share of the rows that may miss their nearest centres: in the online search at effort 1 and at
+# any effort, and in the later passes. `assignment="approximate"` promises 1%.
+ONLINE_MISS, MOST_ONLINE_MISS, MISS = 0.02, 0.1, 0.005
 MISSES_IN_TRIAL = 20  # The sample is so large that this many of its rows may miss.
 USUAL_PROBES, MOST_SCORED = 16, 0.5  # cells for a row; the share of the centres up to which it pays
 # The online search has larger batches, since their rows spread over the cells. It also makes more
@@ -118,7 +116,7 @@ ALL_PAIRS_WORK = 4e6  # Up to this, measuring each pair of centres is quicker th
 
 # One feature. [one-feature]
 MOST_EXACT_ROWS, MOST_SORTED_ROWS = 10**6, 2**21  # A coreset of half as many stands in for more.
-MOST_CELLS = 2**25  # in the table of the dynamic program: cuts times clusters
+MOST_ENTRIES = 2**25  # in the table of the dynamic program: cuts times clusters
 CUTS_PER_CLUSTER, LEAST_CUTS_PER_CLUSTER = 256, 32  # where not every value can be a cut
 
 # Limits on the sizes. [balanced]
@@ -171,6 +169,21 @@ def suits_bytes(shape: Shape, cost: float, spread: float) -> bool:
     """Whether bytes score faster, and still tell near centres apart. [noise, patches]"""
     _, d, k = shape[:3]
     return d >= 16 and k * d >= 2000 and spread < 2 * min(math.sqrt(d), 10) * cost
+
+
+def second_miss(shape: Shape) -> float:
+    """How many may miss their second centre. A row pulls less on the centre of a larger cluster."""
+    return MISS * min(1 + shape.n_rows / shape.n_clusters / 10, 2)
+
+
+def suits_tree(shape: Shape) -> bool:
+    """Whether exact passes by a k-d tree beat probing, as with many rows in few features."""
+    return min(shape.n_rows, 2**16) / shape.n_clusters > 3.2 ** min(shape.n_features, 16) / 2
+
+
+def has_room_for_bounds(shape: Shape) -> bool:
+    """Whether a row can keep one for each 64 centres. Over many passes they then beat probing."""
+    return shape.n_rows * shape.n_clusters / 16 <= max(2 * shape.n_values, 2**27)
 
 
 def is_mostly_scoring(shape: Shape, basis: NDArray[np.float32] | None) -> bool:

@@ -128,7 +128,7 @@ CLASSES = {
                 "assignment": "exact",
             },
             learned=_LLOYD | {"_cells": None},
-            inner={"_cells": State("basis quantized origin scale middles reach")},
+            inner={"_cells": State("basis quantized origin scale middles reach metric n_centres")},
         ),
     ),
     "BalancedKMeans": (

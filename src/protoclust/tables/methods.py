@@ -128,7 +128,9 @@ class Method:
         if known is not None and shape[1] == 1 and self._pays_to_gather(estimator, X):
             return known[:, None], self._measure_by_cluster(estimator, X, known)[:, None]
         labels, lengths = np.empty(shape, np.int32), np.empty(shape)
-        for block in row_blocks(*X.shape, n_values=2**23):
+        # Each search first prepares the centres, so a block has more rows than there are of those.
+        n_values = max(2**23, 2 * getattr(estimator, self.centres_attribute).size)
+        for block in row_blocks(*X.shape, n_values=n_values):
             if shape[1] > 1:
                 labels[block], lengths[block] = self._rank(estimator, X[block], shape[1])
             else:

@@ -232,3 +232,11 @@ def test_no_room_to_load_duckdb_is_out_of_memory(run):
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 4
     assert result.stderr == "error: out of memory. There is no room to load duckdb.\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+@pytest.mark.parametrize("megabytes", [120, 260])
+def test_no_room_to_load_blas_is_out_of_memory(megabytes, run):
+    line = f'ulimit -v {megabytes * 1024}; exec "$0" -m protoclust fit customers.csv'
+    result = subprocess.run(["sh", "-c", line, sys.executable], capture_output=True, timeout=30)
+    assert (result.returncode, b"out of memory" in result.stderr) == (4, True)

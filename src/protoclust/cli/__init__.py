@@ -6,6 +6,7 @@ import atexit
 import gc
 import json
 import os
+import resource
 import signal
 import sys
 import threading
@@ -17,6 +18,8 @@ from types import FrameType
 
 from protoclust import __version__
 from protoclust._engine.extras import lacks_memory, require
+
+_LEAST_ADDRESS_SPACE = 400 * 2**20  # in bytes. Even a tiny fit needs more.
 
 
 class Exit(IntEnum):
@@ -41,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Arrow's own allocator reserves a gigabyte, which would count against a `ulimit`.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
+        if arguments is None:
+            _prepare_for_ulimit()
         click, _ = require("click", "cli"), require("rich", "cli")
         from protoclust.cli.commands import protoclust
         from protoclust.cli.printing import note, note_warnings
@@ -71,6 +76,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _discard_unwritable_output()
             return code
     return Exit.DONE
+
+
+def _prepare_for_ulimit() -> None:
+    """OpenBLAS maps a buffer for each thread as it is loaded, and exits or spins if it cannot."""
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # No more are used under a `ulimit`.
+        if limit < _LEAST_ADDRESS_SPACE:
+            raise MemoryError("`ulimit -v` leaves no room to load the libraries.")
 
 
 def _print_error(words: list[str], code: Exit, message: str) -> None:

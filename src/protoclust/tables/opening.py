@@ -51,8 +51,7 @@ def open_table(
     note : callable, optional
         Is told of everything that is skipped, left out or filled in.
     """
-    duckdb, dialect = require("duckdb", "cli"), dialect or Dialect()
-    paths = as_paths(source)
+    dialect, paths = dialect or Dialect(), as_paths(source)
     name = "standard input" if paths == ["-"] else os.fspath(paths[0]) if paths else "The table"
     name += f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
     with open_workspace(n_jobs, note) as workspace:
@@ -74,17 +73,18 @@ def open_table(
             if isinstance(error, DialectError):
                 cause += " " + _ADVICE[error.setting].format(error.value)
             raise ValueError(f"{name}: {cause}") from error
-        except duckdb.OutOfMemoryException as error:
-            raise MemoryError(first_line(error)) from error
-        except duckdb.IOException as error:
-            raise OSError(first_line(error)) from error
 
 
 @contextmanager
 def open_workspace(n_jobs: int | None, note: Callable[[str], None]) -> Iterator[Workspace]:
-    n_threads = count_threads(n_jobs)
-    with scratch_folder() as folder, connect(folder / "spill", n_threads) as database:
-        yield Workspace(folder, database, n_threads, note)
+    duckdb, n_threads = require("duckdb", "cli"), count_threads(n_jobs)
+    try:
+        with scratch_folder() as folder, connect(folder / "spill", n_threads) as database:
+            yield Workspace(folder, database, n_threads, note)
+    except duckdb.OutOfMemoryException as error:
+        raise MemoryError(first_line(error)) from error
+    except duckdb.IOException as error:
+        raise OSError(first_line(error)) from error
 
 
 def as_paths(source: Any) -> list[Any]:

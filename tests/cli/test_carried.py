@@ -195,3 +195,25 @@ def test_partitions_keep_their_text(run):
     assert list(map(str, found.schema.types)) == ["string", "date32[day]", "int64"]
     assert found.to_pylist()[1] == {"zip": "a/b", "day": None, "n": -2}
     assert found["zip"][0].as_py() == "007"
+
+
+def test_128_bit_integers_stop_no_fit(run):
+    frame = pl.DataFrame({"x": X, "big": pl.Series(range(60), dtype=pl.Int128)})
+    frame.write_parquet("t.parquet")
+    assert run("fit t.parquet -k 3 --exclude big -o out.npy").code == 0
+    assert_array_equal(np.load("out.npy"), true_groups())
+    frame = frame.with_columns(lists=pl.concat_list("big"))
+    assert_array_equal(cluster_table(frame, k=3, exclude=["big", "lists"]).labels, true_groups())
+
+
+def test_dotted_name_is_not_a_field_of_a_struct(run):
+    save_shards({"a": [{"b": 1}] * 60, "a.b": X, "y": -X})
+    assert (numbers("shards", "a.b"), numbers("shards", "y")) == (list(X), list(-X))
+
+
+def test_whole_numbers_of_arff_keep_their_digits(run):
+    ids = [str(2**60 + n) for n in range(60)]
+    rows = "".join(f"{name},{x}\n" for name, x in zip(ids, X, strict=True))
+    Path("t.arff").write_text(f"@relation t\n@attribute id real\n@attribute x real\n@data\n{rows}")
+    lines = run("fit t.arff -k 3 --id id -o -").out.splitlines()[1:]
+    assert [line.split(",")[0] for line in lines] == ids

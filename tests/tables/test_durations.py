@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pytest
 
 from protoclust import KMeans, cluster_table, load, save
 from protoclust.tables import as_table_model
-from tests.tables.samples import fit, true_groups, write
+from tests.tables.samples import fit, numbers, true_groups, write
 
 GROUPS = true_groups()
 HOURS = np.array([-2, 200, 319 * 24])[GROUPS] + np.arange(60) // 6 - 4
@@ -89,3 +90,19 @@ def test_periods_are_dates(tmp_path):
     pq.write_table(table := pa.Table.from_pandas(frame), tmp_path / "t.parquet")
     for source in (frame, frame.astype(object), table, tmp_path / "t.parquet"):
         assert fit(source).left_out == {"quarter": "dates or times"}
+
+
+def test_durations_of_several_formats_make_one_column(tmp_path):
+    waits = [timedelta(hours=5), timedelta(days=3, seconds=1.5), timedelta(0)]
+    workbook = openpyxl.Workbook()
+    for cell in ("wait", *waits):
+        workbook.active.append([cell])
+    workbook.save(tmp_path / "0.xlsx")
+    pq.write_table(pa.table({"wait": [*waits, None]}), tmp_path / "1.parquet")
+    write(tmp_path / "2.csv", "wait\n2 hours\n")
+    seconds = [wait.total_seconds() for wait in waits]
+    found = numbers(sorted(tmp_path.iterdir()), "wait")
+    np.testing.assert_array_equal(found, [*seconds, *seconds, np.nan, 7200])
+    assert fit(tmp_path / "0.xlsx", 2).model.durations == ["wait"]
+    with pytest.raises(ValueError, match=r"3\.csv has '2\.5' in column 'wait', which is not a dur"):
+        fit([tmp_path / "1.parquet", write(tmp_path / "3.csv", "wait\n2.5\n")])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,8 +87,12 @@ def _convert(name: str, kind: str, cells: Sequence[str]) -> Any:
         if odd := [value for value in values if value not in declared]:
             raise ValueError(f"{quote(odd[0])} is not a declared value of {quote(name)}")
     column = pa.array(values, pa.string())
+    if kind.lower() not in ("numeric", "real", "integer"):
+        return column.take(encoded.indices)
+    for whole in ("int64", "uint64"):  # A float would round a long id, and write 7 as 7.0.
+        with suppress(pa.ArrowInvalid):
+            return column.cast(whole).take(encoded.indices)
     try:
-        is_number = kind.lower() in ("numeric", "real", "integer")
-        return (column.cast("float64") if is_number else column).take(encoded.indices)
+        return column.cast("float64").take(encoded.indices)
     except pa.ArrowInvalid as error:
         raise ValueError(f"{quote(name)} is declared {kind}: {error}") from None

@@ -111,8 +111,9 @@ def _as_column(values: Any) -> Any:
     if isinstance(values, (pa.Array, pa.ChunkedArray)):
         return values
     if is_polars_series(values):
-        if values.dtype.base_type().__name__ not in ("Object", "Int128", "UInt128"):
-            return values.to_arrow()
+        with suppress(pa.ArrowInvalid):  # Arrow has no 128-bit integers.
+            if values.dtype.base_type().__name__ != "Object":
+                return values.to_arrow()
         values = values.to_list()
     if not hasattr(values, "dtype") or values.ndim > 1:
         values = np.fromiter(values, object, len(values))

@@ -6,7 +6,6 @@ from base64 import b64decode
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -19,7 +18,7 @@ from protoclust.tables.io.columns import Columns
 from protoclust.tables.io.datatypes import pa
 from protoclust.tables.io.layout import Dialect
 from protoclust.tables.io.messages import count, listing, quote
-from protoclust.tables.io.pieces import Batch, Piece, open_with_arrow, parquet_pieces, with_column
+from protoclust.tables.io.pieces import Batch, Piece, open_with_arrow, parquet_pieces
 from protoclust.tables.io.table import Shard
 from protoclust.tables.io.typed import TypedTable, pandas_index
 from protoclust.tables.io.workspace import Workspace
@@ -48,21 +47,15 @@ def open_parquet(
         if not metadata.num_rows:
             continue
         levels = pandas_index(schema, metadata.num_rows)
-        made = {
-            name: (pa.int64(), partial(_count, values, n_rows))
-            for name, values in levels.items()
-            if values is not None
-        }
-        for name, values in partitions.items():
-            if name not in schema.names:
-                made[name] = values.type, partial(_repeat, values[number])
+        made = {name: values for name, values in levels.items() if values is not None}
+        made |= {name: own[number] for name, own in partitions.items() if name not in schema.names}
         found = _place(places, [*schema.names, *made])
+        fields = dict(zip(found, schema, strict=False))
         leaves = {leaf.path for leaf in metadata.schema if leaf.converted_type == "INTERVAL"}
-        intervals = [at for at, name in zip(found, schema.names, strict=False) if name in leaves]
-        for piece in parquet_pieces(path, metadata, dict(zip(found, schema, strict=False)), n_rows):
-            for place, (name, (kind, make)) in zip(found[len(schema) :], made.items(), strict=True):
-                piece = with_column(piece, place, pa.field(name, kind), make)
-            pieces.append(_with_durations(piece, intervals) if intervals else piece)
+        intervals = [at for at, field in fields.items() if field.name in leaves]
+        added = dict(zip(found[len(schema) :], made.items(), strict=True))
+        for piece in parquet_pieces(path, metadata, fields, n_rows):
+            pieces.append(_complete(piece, n_rows, added, intervals))
         index.update(levels)
         categorical.update(found[at] for at in _find_dictionaries(metadata, len(schema)))
         n_rows += metadata.num_rows
@@ -96,20 +89,34 @@ def _find_dictionaries(metadata: Any, width: int) -> list[int]:
     return [at for at, kind in enumerate(written.types[:width]) if pa.types.is_dictionary(kind)]
 
 
-def _with_durations(piece: Piece, intervals: list[int]) -> Piece:
-    """Arrow gives Parquet's intervals as bytes. A month counts as 30 days, as it does in DuckDB."""
+def _complete(
+    piece: Piece, first_row: int, added: Mapping[int, tuple[str, Any]], intervals: list[int]
+) -> Piece:
+    """The piece with its intervals as durations, and with named ranges or constants as columns."""
+
+    def make(values: Any, start: int, n_rows: int) -> Any:
+        if isinstance(values, range):
+            return pa.array(values[start : start + n_rows], pa.int64())
+        return pa.repeat(values, n_rows)
 
     def batches(places: Sequence[int], size: int) -> Iterator[Batch]:
+        start = piece.start - first_row
         for n_rows, columns in piece.batches(places, size):
-            for place in columns.keys() & intervals:
-                cells = columns[place]
-                counts = np.frombuffer(cells.buffers()[1], "<i4", 3 * n_rows, 12 * cells.offset)
-                ticks = counts.reshape(n_rows, 3) @ _INTERVAL_UNITS
-                columns[place] = pa.array(ticks, pa.duration("ms"), np.asarray(cells.is_null()))
+            columns |= {at: _read_intervals(columns[at]) for at in columns.keys() & intervals}
+            columns |= {at: make(added[at][1], start, n_rows) for at in added if at in places}
             yield n_rows, columns
+            start += n_rows
 
-    fields = {place: piece.fields[place].with_type(pa.duration("ms")) for place in intervals}
-    return piece._replace(fields={**piece.fields, **fields}, batches=batches)
+    fields = {at: pa.field(name, getattr(v, "type", "int64")) for at, (name, v) in added.items()}
+    fields |= {at: piece.fields[at].with_type(pa.duration("ms")) for at in intervals}
+    return piece._replace(fields={**piece.fields, **fields}, batches=batches) if fields else piece
+
+
+def _read_intervals(cells: Any) -> Any:
+    """Arrow gives Parquet's intervals as bytes. A month counts as 30 days, as it does in DuckDB."""
+    counts = np.frombuffer(cells.buffers()[1], "<i4", 3 * len(cells), 12 * cells.offset)
+    ticks = counts.reshape(-1, 3) @ _INTERVAL_UNITS
+    return pa.array(ticks, pa.duration("ms"), np.asarray(cells.is_null()))
 
 
 def _place(places: Places, names: list[str]) -> list[int]:
@@ -142,11 +149,3 @@ def _read_partitions(subfolders: list[Sequence[str]]) -> dict[str, Any]:
                 if values.cast(kind).cast("string").equals(values):
                     columns[unquote(key)] = values.cast(kind)
     return columns
-
-
-def _count(values: range, first_row: int, start: int, stop: int) -> Any:
-    return pa.array(values[start - first_row : stop - first_row], pa.int64())
-
-
-def _repeat(value: Any, start: int, stop: int) -> Any:
-    return pa.repeat(value, stop - start)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,15 +31,26 @@ def open_with_arrow(path: Path, metadata: Any = None) -> Iterator[Any]:
     """A Parquet file whose pages are read as needed, so a row group may be larger than memory."""
     arrow, parquet = require("pyarrow", "cli"), require("pyarrow.parquet", "cli")
     options = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
+    options |= {"buffer_size": 2**20, "pre_buffer": False}
     try:
         with arrow.OSFile(os.fsencode(path)) as file:
-            yield parquet.ParquetFile(
-                file, metadata=metadata, buffer_size=2**20, pre_buffer=False, **options
-            )
+            try:
+                opened = parquet.ParquetFile(file, metadata=metadata, **options)
+            except arrow.ArrowNotImplementedError:  # as for polars' 128-bit integers
+                metadata = parquet.read_metadata(_footer_without_arrow_types(file))
+                opened = parquet.ParquetFile(file, metadata=metadata, **options)
+            yield opened
     except MemoryError:
         raise
     except (arrow.ArrowException, OSError, UnicodeError) as error:
         raise ValueError(f"{path} cannot be read as Parquet: {first_line(error)}") from None
+
+
+def _footer_without_arrow_types(file: Any) -> io.BytesIO:
+    """A footer whose Arrow schema has another key, so that only Parquet's own types count."""
+    size = int.from_bytes(file.read_at(4, file.size() - 8), "little") + 8
+    footer = file.read_at(size, file.size() - size)
+    return io.BytesIO(b"PAR1" + footer.replace(b"ARROW:schema", b"ARROW:unused"))
 
 
 def parquet_pieces(
@@ -47,12 +59,13 @@ def parquet_pieces(
     """A piece for each row group that has rows. `fields` are in the file's order."""
 
     def batches(group: int, places: Sequence[int], size: int) -> Iterator[Batch]:
-        names = dict.fromkeys(fields[place].name for place in places if place in fields)
-        # Arrow gives the columns in the order of the names, and all those that share one.
+        names = list(dict.fromkeys(fields[place].name for place in places if place in fields))
         order = [place for name in names for place in by_name[name]]
         with open_with_arrow(path, metadata) as file:
-            for batch in file.iter_batches(size, [group], list(names), use_threads=False):
-                yield len(batch), dict(zip(order, batch.columns, strict=True))
+            for batch in file.iter_batches(size, [group], names, use_threads=False):
+                # For "a.b", Arrow also gives a struct "a" that has a field "b".
+                own = (at for name in names for at in batch.schema.get_all_field_indices(name))
+                yield len(batch), dict(zip(order, map(batch.column, own), strict=True))
 
     by_name: dict[str, list[int]] = {}
     for place, field in fields.items():
@@ -61,18 +74,3 @@ def parquet_pieces(
         if n_rows := metadata.row_group(group).num_rows:
             yield Piece(path, start, n_rows, fields, partial(batches, group))
         start += n_rows
-
-
-def with_column(piece: Piece, place: int, field: Any, make: Callable[[int, int], Any]) -> Piece:
-    """The piece and one more column, which `make` gives for some rows of the table."""
-
-    def batches(places: Sequence[int], size: int) -> Iterator[Batch]:
-        start = piece.start
-        for n_rows, columns in piece.batches(places, size):
-            yield (
-                n_rows,
-                columns | ({place: make(start, start + n_rows)} if place in places else {}),
-            )
-            start += n_rows
-
-    return piece._replace(fields={**piece.fields, place: field}, batches=batches)

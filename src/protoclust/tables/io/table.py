@@ -109,12 +109,8 @@ class StagedTable:
         decimal: str | None,
         origin: TextFile | None = None,
     ) -> None:
-        self.workspace, self.columns, self.n_rows, self.decimal = (
-            workspace,
-            columns,
-            n_rows,
-            decimal,
-        )
+        self.workspace, self.columns = workspace, columns
+        self.n_rows, self.decimal = n_rows, decimal
         self.rows, self._origin = read_staged(workspace.staged), origin
         self.gaps, self.empty_rows = cells.Gaps(), origin.empty_rows if origin else []
         self.shards: list[Shard] = []
@@ -126,13 +122,12 @@ class StagedTable:
         self._value_counts: dict[tuple[str, cells.Gaps], ValueCounts] = {}
         self.is_point_usual = not origin or origin.layout.separator != ";"
         self.types = {row[0]: row[1] for row in self._fetch(f"DESCRIBE FROM {self.rows}")}
-        sizes = self._fetch(
-            f"SELECT row_group_num_rows FROM parquet_metadata({files(workspace.staged)}) "
-            "WHERE column_id = 0 ORDER BY row_group_id"
-        )
-        ends = [0, *accumulate(size for (size,) in sizes)]
+        with open_with_arrow(workspace.staged) as file:
+            self._metadata = metadata = file.metadata
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        ends = [0, *accumulate(group.num_rows for group in groups)]
         check_row_count("reading", ends[-1], n_rows)
-        self.blocks, self._group_starts = [slice(*pair) for pair in pairwise(ends)], ends[:-1]
+        self.blocks = [slice(*pair) for pair in pairwise(ends)]
 
     @cached_property
     def vectors(self) -> dict[str, VectorColumn]:
@@ -229,11 +224,8 @@ class StagedTable:
         number = numerals.number_sql(
             f"{cell}::VARCHAR", self.decimal or ".", numerals.find_unit(counts), self.gaps
         )
-        number = (
-            number
-            if is_typed == "false"
-            else f"if({is_typed}, try_cast({cell} AS DOUBLE), {number})"
-        )
+        if is_typed != "false":
+            number = f"if({is_typed}, try_cast({cell} AS DOUBLE), {number})"
         return self._or_nan(number, "DOUBLE")
 
     def _or_nan(self, number: str, kind: str) -> str:
@@ -289,20 +281,12 @@ class StagedTable:
         return self.type_of(name) in ("DOUBLE", "FLOAT") and not (self.gaps.numbers or is_in_ticks)
 
     def read_plain(self, names: Sequence[str], block: slice) -> list[NDArray[Any]]:
-        """Such columns over a block of rows, with NaN for a gap. It is much faster than `read`."""
-        if not names:
-            return []
-        wanted, starts = list(map(self.cell, names)), self._group_starts
-        groups = range(bisect_right(starts, block.start) - 1, bisect_right(starts, block.stop - 1))
+        """Such columns over one of `blocks`, with NaN for a gap. It is much faster than `read`."""
+        wanted = list(map(self.cell, names))
+        group = bisect_right(self.blocks, block.start, key=lambda each: each.start) - 1
         with open_with_arrow(self.workspace.staged, self._metadata) as file:
-            columns = file.read_row_groups(groups, wanted, use_threads=False)
-        columns = columns.slice(block.start - starts[groups[0]], block.stop - block.start)
+            columns = file.read_row_group(group, wanted, use_threads=False)
         return [columns[cell].to_numpy() for cell in wanted]
-
-    @cached_property
-    def _metadata(self) -> Any:
-        with open_with_arrow(self.workspace.staged) as file:
-            return file.metadata
 
     def locate(self, row: int, name: str) -> tuple[str, str]:
         """Where a cell is in the user's file, and what it holds."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import chain
@@ -83,11 +83,11 @@ class TypedTable(StagedTable):
 
     def _stage(self, carried: set[int]) -> None:
         """Lists and structs are not read, unless they are carried and so may be needed as text."""
-        columns, marks = [], []
+        columns, marks = list[Any](), list[Any]()
         for place, (field, kinds) in enumerate(zip(self.fields, self._kinds, strict=True)):
             kind = datatypes.staged_type(field.type)
             if pa.types.is_nested(kind) and place not in carried:
-                columns.append((pa.field(f"c{place}", _stand_in(kind)), -1, _same))
+                columns.append((pa.field(f"c{place}", _stand_in(kind)), -1, None))
                 continue
             columns.append((pa.field(f"c{place}", kind), place, partial(self._try, place, kind)))
             if kind == "large_string" and (MIXED in kinds or any(map(_has_fractions, kinds))):
@@ -125,9 +125,7 @@ class TypedTable(StagedTable):
         )
 
 
-def _blocks(
-    pieces: Sequence[Piece], columns: Sequence[tuple[Any, int, Callable[[Any], Any]]]
-) -> Iterator[Any]:
+def _blocks(pieces: Sequence[Piece], columns: Sequence[tuple[Any, int, Any]]) -> Iterator[Any]:
     """Arrow tables of a good size for a row group.
 
     Each column is a field, the place of its source, and how to make it from that. It is null in
@@ -166,10 +164,6 @@ def _mark_typed(array: Any) -> Any:
     if array.type == MIXED:
         return array.field("is_typed")
     return array.is_valid() if _has_fractions(array.type) else pa.nulls(len(array), pa.bool_())
-
-
-def _same(array: Any) -> Any:
-    return array
 
 
 def pandas_index(schema: Any, n_rows: int) -> Mapping[str, range | None]:

@@ -58,8 +58,8 @@ class UnionTable(StagedTable):
         database, parts = self.workspace.database, []
         for table in self._members:
             cells = ", ".join(
-                f"{'written' if name in as_text else 'typed'}.{table.cell(name)}"
-                f"{'::VARCHAR' * (name in as_text)} AS {self.cell(name)}"
+                f"{_spell(table, name) if name in as_text else 'typed.' + table.cell(name)} "
+                f"AS {self.cell(name)}"
                 for name in names
             )
             rows = f"{table.rows} AS typed"
@@ -78,6 +78,16 @@ class UnionTable(StagedTable):
             part.unlink()
 
 
+def _spell(table: StagedTable, name: str) -> str:
+    """SQL for a column as text. Durations get their unit, which tells them from plain numbers."""
+    cell = f"written.{table.cell(name)}"
+    return f"printf('%.9f seconds', {cell})" if _has_seconds(table, name) else f"{cell}::VARCHAR"
+
+
+def _has_seconds(table: StagedTable, name: str) -> bool:
+    return table.columns.find(name) in table.tick_rates
+
+
 def _share_a_type(tables: Sequence[StagedTable], name: str) -> bool:
-    types = {table.types[table.cell(name)] for table in tables}
-    return len(types) == 1 or all(kind.endswith("]") for kind in types)
+    types = {(table.types[table.cell(name)], _has_seconds(table, name)) for table in tables}
+    return len(types) == 1 or all(kind.endswith("]") for kind, _ in types)

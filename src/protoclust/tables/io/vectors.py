@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +14,22 @@ from protoclust._engine.extras import require
 from protoclust.tables.io.database import check_row_count
 from protoclust.tables.io.messages import quote
 from protoclust.tables.io.pieces import Piece
-
-if TYPE_CHECKING:
-    from protoclust.tables.io.table import StagedTable
+from protoclust.tables.io.workspace import Workspace
 
 _BATCH_VALUES = 2**18
+
+
+class Table(Protocol):
+    workspace: Workspace
+    columns: Any
+
+    def locate(self, row: int, name: str) -> tuple[str, str]: ...
 
 
 class VectorColumn:
     """A column of vectors, whose pieces hold numbers of the given `types`."""
 
-    def __init__(
-        self, table: StagedTable, name: str, pieces: list[Piece], types: list[Any]
-    ) -> None:
+    def __init__(self, table: Table, name: str, pieces: list[Piece], types: Sequence[Any]) -> None:
         self.table, self.name, self.pieces = table, name, pieces
         self._place, self._dtype = table.columns.find(name), np.result_type(*types)
 

@@ -127,7 +127,7 @@ class StagedTable:
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         ends = [0, *accumulate(group.num_rows for group in groups)]
         check_row_count("reading", ends[-1], n_rows)
-        self.blocks = [slice(*pair) for pair in pairwise(ends)]
+        self.blocks, self._group_starts = [slice(*pair) for pair in pairwise(ends)], ends[:-1]
 
     @cached_property
     def vectors(self) -> dict[str, VectorColumn]:
@@ -281,11 +281,14 @@ class StagedTable:
         return self.type_of(name) in ("DOUBLE", "FLOAT") and not (self.gaps.numbers or is_in_ticks)
 
     def read_plain(self, names: Sequence[str], block: slice) -> list[NDArray[Any]]:
-        """Such columns over one of `blocks`, with NaN for a gap. It is much faster than `read`."""
-        wanted = list(map(self.cell, names))
-        group = bisect_right(self.blocks, block.start, key=lambda each: each.start) - 1
+        """Such columns over a block of rows, with NaN for a gap. It is much faster than `read`."""
+        if not names:
+            return []
+        wanted, starts = list(map(self.cell, names)), self._group_starts
+        groups = range(bisect_right(starts, block.start) - 1, bisect_right(starts, block.stop - 1))
         with open_with_arrow(self.workspace.staged, self._metadata) as file:
-            columns = file.read_row_group(group, wanted, use_threads=False)
+            columns = file.read_row_groups(groups, wanted, use_threads=False)
+        columns = columns.slice(block.start - starts[groups[0]], block.stop - block.start)
         return [columns[cell].to_numpy() for cell in wanted]
 
     def locate(self, row: int, name: str) -> tuple[str, str]:

@@ -9,10 +9,14 @@ from benchmarks.datasets import contexts, distinct_patches
 from benchmarks.front.contestants import Super
 from benchmarks.harness import OURS, Case
 from benchmarks.suites import search
-from benchmarks.suites.kmeans import Fit, Job, blas_environment, fitter, inertia, load, shrink
+from benchmarks.suites.kmeans import Fit, Job, blas_environment, fitter, inertia, load
 from protoclust import KMeans
 
 approximate = partial(fitter, OURS, assignment="approximate")
+
+
+def few(job: Job) -> Job:
+    return Job(job.X[:20_000], job.start[:256])
 
 
 def tree(job: Job) -> Fit:
@@ -38,7 +42,7 @@ CASES = [
             target,
             inertia,
             slow=True,
-            shrink=shrink,
+            shrink=few,
             environments={"SuperKMeans": blas_environment()},
         )
         for group, ours, target in [
@@ -52,7 +56,7 @@ CASES = [
         {OURS: predict, "faiss": partial(search.knn, "euclidean", 1)},
         50,
         slow=True,
-        shrink=shrink,
+        shrink=few,
         environments={"faiss": blas_environment()},
     ),
     Case(
@@ -62,6 +66,6 @@ CASES = [
         0.25,
         inertia,
         slow=True,
-        shrink=lambda job: Job(job.X[:20_000], job.start[:100]),
+        shrink=few,
     ),
 ]

@@ -212,6 +212,15 @@ def test_few_but_costly_misses_make_the_rows_probe_further(seed):
     assert model.inertia_ <= -1.005 * model.set_params(assignment="exact").score(X)
 
 
+@pytest.mark.parametrize("assignment", ["exact", "approximate"])
+def test_empty_clusters_are_filled_without_further_iterations(X, assignment, monkeypatch):
+    monkeypatch.setattr(tuning, "n_closing", lambda *_: 1)
+    rows = X[: K + 30].repeat(12, axis=0)
+    model = approximate(assignment=assignment, effort=0.05).fit(rows)
+    assert (len(set(model.labels_)), model.n_iter_) == (K, 1)
+    assert_array_equal(model.predict(rows), model.labels_)
+
+
 def test_an_unknown_assignment_is_refused(X):
     with pytest.raises(ValueError, match="assignment"):
         KMeans(assignment="rough").fit(X)

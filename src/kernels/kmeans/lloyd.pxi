@@ -5,6 +5,7 @@ cdef struct StoppingRule:  # A gain is the most that the last update may gain, o
     double tol, gain_within_tol  # It has converged if the shifts and the gain are within these.
     Py_ssize_t enough  # From this many iterations on, it may stop without having converged,
     double gain_after_enough  # if the gain is within this.
+    # With `enough` at 0 there are no iterations, and `max_iter` tries to fill the empty clusters.
 
 
 @cython.final
@@ -66,8 +67,10 @@ cdef class Lloyd(Job):
     cdef int iterate(self, Py_ssize_t max_iter) except -1 nogil:
         """Go on from the last assignment."""
         cdef double shift, gain
-        cdef bint has_restarted, may_stop = self.rule.enough == 0 and not self.n_empty
+        cdef bint has_restarted, may_stop = False
         self.n_iter, self.converged = 0, False
+        if self.rule.enough == 0:
+            return self.fill_empty(min(max_iter, self.rule.max_iter))
         while not (self.converged or may_stop) and self.n_iter < max_iter:
             self.n_iter += 1
             has_restarted = self.update() > 0
@@ -85,6 +88,13 @@ cdef class Lloyd(Job):
                 with gil:
                     self.report(1)
         self.converged |= not memchr(self.passes.sums.touched, True, self.centres.count)
+        return 0
+
+    cdef int fill_empty(self, Py_ssize_t n_tries) except -1 nogil:
+        """Move only the centres that have no rows. Among very many, updates keep emptying some."""
+        while n_tries and self.n_empty and self.restart(self.passes.find_farthest(self.n_empty)):
+            self.assign()
+            n_tries -= 1
         return 0
 
     cdef int gains_little(self, double gain, double share) except -1 nogil:
@@ -142,13 +152,17 @@ cdef class Lloyd(Job):
         Return how many went to a far row.
         """
         cdef FarthestRows* farthest
-        cdef Py_ssize_t centre, n_restarted = 0
         if not self.n_empty:
             return self.passes.sums.move_centres()
         farthest = self.passes.find_farthest(self.n_empty)
         if not farthest.count and self.centres.rounding_cost():
             return 0  # Every row lies on its centre. Rounding would only pass it on to a copy.
         self.passes.sums.move_centres()
+        return self.restart(farthest)
+
+    cdef Py_ssize_t restart(self, const FarthestRows* farthest) except -1 nogil:
+        """Move the centres of empty clusters to these rows, and return how many went."""
+        cdef Py_ssize_t centre, n_restarted = 0
         for centre in range(self.centres.count):
             if self.is_empty(centre) and n_restarted < farthest.count:
                 self.passes.team.raise_if_stopped()

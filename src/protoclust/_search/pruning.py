@@ -124,7 +124,8 @@ def choose_sketching(
 
         def time(bounds: axes.Axes, n_leading: int) -> float:
             bounds = bounds - 2.5 * isa.kernels.sketch_error(n_leading) * has_bytes * lengths
-            n_measured = 1.3 * (bounds <= limits).mean() * k + 2
+            # Limits fall as the search goes on, which wastes more where it scores few centres.
+            n_measured = (3 - 1.7 * share) * (bounds <= limits).mean() * k + 2
             scoring = share * k * (n_leading / (4 if has_bytes else 1) + 8)
             return float(scoring + d * n_leading * (n_leading < d) + n_measured * (8 * d + 800))
 

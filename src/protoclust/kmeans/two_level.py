@@ -39,8 +39,9 @@ class TwoLevel(Stage):
     def run(self, restart: Restart) -> Steps[None]:
         problem, restart.centres = restart.problem, restart.take_centres()
         if cells := _find_cells(restart, restart.centres) if self.iterates else None:
-            rule = self.closing.rule.copy()  # The pass that labels the rows ends an iteration.
-            rule["enough"], rule["max_iter"] = rule["enough"] - 1, rule["max_iter"] - 1
+            rule = self.closing.rule.copy()  # The last update and pass are one of the iterations.
+            rule["enough"] -= 1
+            rule["max_iter"] = rule["max_iter"] - 1 if rule["enough"] else 0
             found = yield from replace(self.closing, rule=rule).solve(restart, problem, cells, True)
         else:
             found = yield from self.closing.solve(restart, problem)
@@ -51,18 +52,18 @@ class TwoLevel(Stage):
         restart.keep(found)
 
     def _label(self, restart: Restart, found: Solution) -> Steps[Solution]:
-        """The last pass. If it leaves a cluster empty, Lloyd's algorithm goes on."""
-        problem, rule = restart.problem, self.closing.rule.copy()
-        cells = found.cells if self.is_approximate else None
-        labels, inertia, n_empty = problem.evaluate(found.centres, cells)
-        n_empty *= not problem.settings.keeps_empty
-        rule["max_iter"] -= found.n_iter
-        if n_empty > found.n_empty and rule["max_iter"]:
-            restart.centres = found.centres
-            more = yield from Converge(rule).solve(restart, problem, cells)
-            return more._replace(n_iter=found.n_iter + more.n_iter, cells=found.cells)
-        converged = found.converged and self.is_approximate  # The exact pass may move rows again.
-        return found._replace(labels=labels, inertia=inertia, n_empty=n_empty, converged=converged)
+        """The last pass, and more if it leaves clusters empty."""
+        problem, cells = restart.problem, found.cells if self.is_approximate else None
+        # An exact pass moves rows that the probes had left in place.
+        found = found._replace(converged=found.converged and self.is_approximate)
+        if not found.n_empty:  # Then most likely none will be, and a pass without sums will do.
+            labels, inertia, n_empty = problem.evaluate(found.centres, cells)
+            if not n_empty:
+                return found._replace(labels=labels, inertia=inertia)
+        rule, restart.centres = self.closing.rule.copy(), found.centres
+        rule["enough"] = 0
+        filled = yield from Converge(rule).solve(restart, problem, cells)
+        return filled._replace(n_iter=found.n_iter, converged=found.converged, cells=found.cells)
 
 
 def _find_cells(

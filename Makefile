@@ -52,6 +52,7 @@ differential: $(VENV)/installed
 # Default fits of random awkward problems, beside scikit-learn's, which are cached.
 quality: $(VENV)/installed
 	python -m tests.kmeans.quality 1000 --cache build/quality
+	python -m tests.kmeans.quality 1000 --cache build/quality --two-level
 
 # Other builds, each in an environment of its own: see .ci/check.
 $(CHECKS:%=check-%): check-%:

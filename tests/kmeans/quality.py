@@ -7,6 +7,7 @@ import argparse
 import sys
 import time
 import warnings
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -14,7 +15,18 @@ from scipy import sparse
 from sklearn import cluster
 
 from protoclust import KMeans
+from protoclust.kmeans import tuning
 from tests.kmeans.awkward import make_problem
+
+# No problem that scikit-learn fits in seconds is large enough for two-level search to pay.
+LEAST_PROBED = 256
+probe_at_any_size = mock.patch.multiple(
+    tuning,
+    LEAST_PROBED_CENTRES=LEAST_PROBED,
+    LEAST_PROBED_WORK=0,
+    IDLE_LANES=0,
+    is_mostly_scoring=lambda *_: True,
+)
 
 
 def allowed_ratio(problem):
@@ -70,11 +82,15 @@ def main():
     parser.add_argument("count", type=int, help="the number of problems")
     parser.add_argument("--first", type=int, default=0, help="the seed of the first problem")
     parser.add_argument("--cache", help="a folder that keeps the peer's results")
+    parser.add_argument("--two-level", action="store_true", help="plan it, where k is large")
     options = parser.parse_args()
     peer, results = joblib.Memory(options.cache, verbose=0).cache(fit_peer), []
     for seed in range(options.first, options.first + options.count):
         problem = make_problem(seed)
-        ratio, time_ratio = compare(problem, peer)
+        if options.two_level and problem.parameters["n_clusters"] < LEAST_PROBED:
+            continue
+        fit = probe_at_any_size(compare) if options.two_level else compare
+        ratio, time_ratio = fit(problem, peer)
         line = f"{ratio:9.4f} {time_ratio:6.2f}  {seed}: {problem.description}"
         results.append((ratio > allowed_ratio(problem), ratio, time_ratio, line))
     failures, ratios, time_ratios, _ = zip(*results, strict=True)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from benchmarks.datasets import WORKLOADS, contexts, tf_idf
 from benchmarks.harness import OURS, Case
-from benchmarks.suites.kmeans import MODULES, Fit, Job, fitter, inertia, load, shrink
+from benchmarks.suites.kmeans import MODULES, Fit, Job, each, fitter, inertia, load, shrink
 from tests.kmeans.awkward import KINDS
 from tests.kmeans.quality import objective
 
@@ -80,7 +80,7 @@ CASES = [
         Case(
             f"few-wide/{'text' if is_text else 'random'}-2^{power}",
             partial(few_wide_rows, is_text, n_rows, 2**power, k),
-            {name: partial(fitter, name) for name in (OURS, "scikit-learn")},
+            each(fitter, (OURS, "scikit-learn")),
             2,
             inertia,
             shrink=lambda job: Job(job.X[:200], job.start[:2]),

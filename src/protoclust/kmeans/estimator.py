@@ -50,7 +50,7 @@ class KMeans(CentreModel):
         Multiplies the work of ``refine="auto"``: 0.25 is a quick fit, and 4 a careful one.
     assignment : {"exact", "approximate"}, default="exact"
         With "approximate" and thousands of centres, `labels_` and `predict` look only at the
-        centres near each row. That is several times as fast, and at least 99% of rows like those
+        centres near each row. That saves the most in `predict`, and at least 99% of rows like those
         of the fit still get their nearest centre.
     allow_missing : bool, default=False
         Take NaN as a value that was not observed. A row's cost then sums over its observed

@@ -21,7 +21,7 @@ from protoclust.distances import nearest
 from protoclust.kmeans import tuning
 from protoclust.kmeans.base import probe_nearest
 from tests import reference
-from tests.kmeans.awkward import tight_groups
+from tests.kmeans.awkward import make_problem, tight_groups
 from tests.kmeans.test_exactness import assert_same
 from tests.kmeans.test_online import embeddings
 
@@ -73,9 +73,12 @@ def test_approximate_labels_keep_their_promises(isa, X, metric):
     model, new = approximate(metric=metric).fit(X[:8000]), X[8000:]
     assert_array_equal(model.predict(X[:8000]), model.labels_)
     assert model.score(X[:8000]) == -model.inertia_
+    exact = nearest(new, model.cluster_centers_, metric)[0]
+    assert np.mean(model.predict(new) == exact) >= 0.99
+    model._cells["reach"] = 0.1  # so that many rows miss, and would show a dependence on others
     labels = model.predict(new)
-    missed = np.flatnonzero(labels != nearest(new, model.cluster_centers_, metric)[0])
-    assert 0 < len(missed) <= 0.01 * len(new)
+    missed = np.flatnonzero(labels != exact)[:20]
+    assert len(missed) == 20
     for row in missed:
         assert model.predict(new[row, None]) == labels[row]
     assert_array_equal(model.predict(np.vstack([1e12 * new[:9], new[::-1]]))[9:], labels[::-1])
@@ -219,6 +222,11 @@ def test_empty_clusters_are_filled_without_further_iterations(X, assignment, mon
     model = approximate(assignment=assignment, effort=0.05).fit(rows)
     assert (len(set(model.labels_)), model.n_iter_) == (K, 1)
     assert_array_equal(model.predict(rows), model.labels_)
+
+
+def test_the_search_goes_on_if_its_last_update_changes_much():
+    _, rows, _, parameters = make_problem(35)  # Far rows mislead its quick online search.
+    assert KMeans(**parameters).fit(rows).inertia_ < 320
 
 
 def test_an_unknown_assignment_is_refused(X):

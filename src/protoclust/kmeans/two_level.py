@@ -48,7 +48,11 @@ class TwoLevel(Stage):
         if cells or not self.iterates:
             found = found._replace(cells=_find_cells(restart, found.centres, serves_new_rows=True))
         if cells or found.cells:
-            found = yield from self._label(restart, found)
+            before, found = found, (yield from self._label(restart, found))
+            if cells and self.closing.swaps and _is_unsettled(before, found):
+                restart.centres, cells = found.centres, found.cells if self.is_approximate else None
+                again = yield from self.closing.solve(restart, problem, cells)
+                found = again._replace(cells=found.cells)
         restart.keep(found)
 
     def _label(self, restart: Restart, found: Solution) -> Steps[Solution]:
@@ -64,6 +68,14 @@ class TwoLevel(Stage):
         rule["enough"] = 0
         filled = yield from Converge(rule).solve(restart, problem, cells)
         return filled._replace(n_iter=found.n_iter, converged=found.converged, cells=found.cells)
+
+
+def _is_unsettled(before: Solution, after: Solution) -> bool:
+    """Whether the last update changed so much that the search must go on from it."""
+    has_gained = after.inertia < (1 - tuning.UNSETTLED_GAIN) * before.inertia
+    return has_gained or before.n_empty - after.n_empty > tuning.UNSETTLED_EMPTY * len(
+        after.centres
+    )
 
 
 def _find_cells(

@@ -14,7 +14,7 @@ from protoclust._engine import isa
 from protoclust._search.axes import Axes, Sketching
 
 _REACHES = [0.04 * 1.1**step for step in range(44)]  # The last exceeds 2, which would miss nothing.
-_FIRST_REACH = 0.1  # of the exact search, which it only speeds up
+EXACT_REACH = 0.1  # of an exact search, which its probes only speed up
 _TIE = 1 + 1e-6  # Under cosine, a row of zeros costs the same everywhere but for rounding.
 
 
@@ -75,11 +75,11 @@ def try_cells(
     would. Its second nearest centre stands in for the nearest of a new row, and with `second_miss`
     at most that share may miss it.
     """
-    search = isa.kernels.PrunedSearch(sample, centres, team, *sketching, 0, n_cells, _FIRST_REACH)
+    search = isa.kernels.PrunedSearch(sample, centres, team, *sketching, 0, n_cells, EXACT_REACH)
     if not (probe := _make_prober(search)):
         return None
     (basis, quantized), (origin, scale, middles) = sketching, search.describe_cells()
-    cells = Cells(basis, quantized, origin, scale, middles, _FIRST_REACH)
+    cells = Cells(basis, quantized, origin, scale, middles, EXACT_REACH)
     place = bisect(_REACHES, False, key=lambda reach: probe(reach)[0] <= miss)
     if second_miss and (second := _make_prober(cells.search(sample, centres, team, 2))):
         place = bisect(_REACHES, False, place, key=lambda reach: second(reach)[0] <= second_miss)

@@ -9,14 +9,14 @@ from protoclust._data.validation import FloatArray
 from protoclust._engine import isa
 from protoclust._engine.blas import serial_blas
 from protoclust._search import axes
-from protoclust._search.cells import Cells, count_cells
+from protoclust._search.cells import EXACT_REACH, Cells, count_cells
 
 _LEAST_WORK = 2e9  # multiply-adds in a pass, of which the choice must take only a small share
 _LEAST_ROWS, _LEAST_CENTRES, _LEAST_FEATURES, _MOST_AXES = 1000, 128, 48, 256
 _FEW_CENTRES = 16  # Sketching the rows would take longer than scoring so few.
 # An exact search probes only to lower its limits. That pays where bounds are loose, centres many,
 # and rows enough to repay the cells.
-_LEAST_PROBED_CENTRES, _ROWS_PER_CELL, _EXACT_REACH = 2048, 32, 0.1
+_LEAST_PROBED_CENTRES, _ROWS_PER_CELL = 2048, 32
 _PILOT_ROWS, _PILOT_CENTRES = 96, 2048
 
 
@@ -85,7 +85,7 @@ def _exact_search(
     has_cells = sketching.basis is not None and centres.count >= _LEAST_PROBED_CENTRES
     n_cells = min(count_cells(centres.count), rows.n_rows // _ROWS_PER_CELL) if has_cells else 1
     basis, quantized = sketching
-    options = n_nearest, max(n_cells, 1), _EXACT_REACH
+    options = n_nearest, max(n_cells, 1), EXACT_REACH
     return isa.kernels.PrunedSearch(rows, centres, team, basis, quantized, *options)
 
 

@@ -160,7 +160,8 @@ class Method:
         return lengths
 
     def _assign(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
-        if self.is_nearest and not _has_gaps(estimator):
+        is_exact = getattr(estimator, "assignment", "exact") == "exact"
+        if self.is_nearest and is_exact and not _has_gaps(estimator):
             centres, n_jobs = self.centres(estimator), estimator.n_jobs
             return protoclust.distances.nearest(X, centres, self.metric, n_jobs=n_jobs)
         labels = estimator.predict(X) if known is None else known
@@ -189,12 +190,6 @@ class Method:
 
 class KMeansMethod(Method):
     name, estimator = "kmeans", "KMeans"
-
-    def _assign(self, estimator: Any, X: NDArray[Any], known: Any) -> Labelled:
-        if estimator.assignment == "exact":
-            return super()._assign(estimator, X, known)
-        labels = estimator.predict(X) if known is None else known
-        return labels, self._measure_labelled(estimator, X, labels)
 
     def _rank(self, estimator: Any, X: NDArray[Any], count: int) -> Labelled:
         if (labels := probe_nearest(estimator, X, count)) is None:
